@@ -1,0 +1,12 @@
+alias(
+    name = "tf_sparse_ops",
+    actual = "//tf_sparse_ops",
+)
+
+filegroup(
+    name = "manual",
+    srcs = ["README.md"] + glob(["docs/*.md"]),
+    visibility = ["//tests:__pkg__"],
+)
+
+exports_files(["pyproject.toml"])

@@ -1,0 +1,5 @@
+cc_library(
+    name = "core",
+    hdrs = glob(["*.h"]),
+    visibility = ["//:__subpackages__"],
+)

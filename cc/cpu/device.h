@@ -1,0 +1,157 @@
+// The primitives that cc/engine builds the ops from, on the CPU. No result depends on the number
+// of threads: each output has one owner, and sums are split by the sizes of the input alone.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <numeric>
+#include <vector>
+
+#include "cc/cpu/backend.h"
+
+namespace tso::cpu {
+
+// One buffer for each worker, on cache lines of its own.
+template <class T>
+class PerWorker {
+ public:
+  PerWorker(ScratchAllocator& scratch, int workers, int64_t size)
+      : stride_(RoundUp(size, 128 / sizeof(T))), data_(scratch.Allocate<T>(workers * stride_)) {}
+
+  T* operator[](int worker) const { return data_ + worker * stride_; }
+
+ private:
+  int64_t stride_;
+  T* data_;
+};
+
+class Device {
+ public:
+  // Rank attention sums this many output rows at a time, which then stay in cache.
+  static constexpr int64_t kPairTileRows = 256;
+
+  Device(ScratchAllocator& scratch, std::unique_ptr<ThreadPool> threads)
+      : scratch_(scratch), threads_(std::move(threads)) {}
+
+  ScratchAllocator& scratch() { return scratch_; }
+
+  // Calls `visit(i)` for each i below `size`, in no particular order.
+  template <class Visitor>
+  void ForEach(int64_t size, Visitor visit) {
+    ForEachRange(size, /*cost=*/4, [&](int, int64_t begin, int64_t end) {
+      const Visitor local = visit;  // A copy that no store can alias keeps captures in registers.
+      for (int64_t i = begin; i < end; ++i) local(i);
+    });
+  }
+
+  // Fails with `describe(i)` for the first i at which `holds(i)` does not. The CPU throws at once,
+  // but a device may go on until Confirm.
+  template <class Predicate, class Describe>
+  void Require(int64_t size, Predicate holds, Describe describe) {
+    std::atomic<bool> failed = false;
+    ForEachRange(size, /*cost=*/2, [&](int, int64_t begin, int64_t end) {
+      bool all_hold = true;
+      for (int64_t i = begin; i < end; ++i) all_hold &= holds(i);
+      if (!all_hold) failed = true;
+    });
+    for (int64_t i = 0; failed && i < size; ++i) {
+      if (!holds(i)) throw InvalidArgument(describe(i));
+    }
+  }
+
+  // A function for per-element code: whether an unconfirmed Require has failed.
+  auto Failed() const {
+    return [] { return false; };
+  }
+
+  // Waits for the device, throws if a Require failed, and returns `*count` if there is one.
+  int64_t Confirm(const uint32_t* count = nullptr) const { return count ? *count : 0; }
+
+  template <class T>
+  T Fetch(const T* value) const {
+    return *value;
+  }
+
+  void Copy(const void* from, void* to, int64_t bytes) const { std::memcpy(to, from, bytes); }
+
+  // Grouping. Keys are at most `num_keys`, and those equal to it sort last and join no run.
+  Groups Group(Indices keys, int64_t num_keys, Indices values);
+  Sorted Sort(Indices keys, uint32_t num_keys);
+  const uint32_t* Count(Indices keys, int64_t num_keys);
+  const uint32_t* RunOfEachEntry(const Runs& runs);
+
+  template <class Predicate>
+  Selection Select(int64_t size, Predicate chosen);
+
+  // Reducing. Row r of `out` comes from run r, and is zero if the run is empty.
+  void Reduce(const Gather& gather, Reduction reduction, Matrix out);
+  void SumMatching(const Gather& gather, ConstMatrix row_keys, ConstMatrix run_keys, Matrix out);
+  void StepFtrl(const Gather& grads, const uint32_t* rows, FtrlState state, FtrlSettings settings);
+
+  void SumBags(const PoolBagsArgs& args, const Runs& bags, const void* divisors);
+  void MaxBags(const PoolBagsArgs& args, const Runs& bags);
+  void DotIds(const BagDotsArgs& args, const uint32_t* bag_of);
+  DensePoolGrad SumIntoPool(const IdGrads& grads);
+
+  void MultiplyPairs(const PairRuns& pairs, const RankAttentionArgs& args);
+  void SumOuterProducts(const PairRuns& pairs, const RankBlocksGradArgs& args);
+
+  void Cast(const CastArgs& args);
+
+  // What follows is for the CPU's own kernels.
+
+  int workers() const { return threads_->size(); }
+
+  template <class T>
+  PerWorker<T> AllocatePerWorker(int64_t size) {
+    return {scratch_, workers(), size};
+  }
+
+  // How many tasks are worth making of work that takes about this many cycles.
+  int64_t TasksFor(double cycles) const;
+
+  void RunTasks(int64_t tasks, const std::function<void(int worker, int64_t task)>& run);
+
+  // Splits [0, size) among the workers. An element takes about `cost` cycles.
+  void ForEachRange(int64_t size, double cost,
+                    const std::function<void(int worker, int64_t begin, int64_t end)>& run);
+
+ private:
+  ScratchAllocator& scratch_;
+  std::unique_ptr<ThreadPool> threads_;
+};
+
+// Where part `part` of [0, size) begins, of `parts` that differ in length by at most one.
+inline int64_t PartBegin(int64_t size, int64_t parts, int64_t part) {
+  return size / parts * part + std::min(part, size % parts);
+}
+
+template <class Predicate>
+Selection Device::Select(int64_t size, Predicate chosen) {
+  const int64_t parts = TasksFor(2.0 * size);
+  std::vector<uint32_t> firsts(parts + 1);
+  RunTasks(parts, [&](int, int64_t part) {
+    const int64_t end = PartBegin(size, parts, part + 1);
+    uint32_t count = 0;
+    for (int64_t i = PartBegin(size, parts, part); i < end; ++i) count += chosen(i);
+    firsts[part + 1] = count;
+  });
+  std::partial_sum(firsts.begin(), firsts.end(), firsts.begin());
+
+  uint32_t* count = scratch_.Allocate<uint32_t>(int64_t{firsts.back()} + 1);
+  uint32_t* positions = count + 1;
+  *count = firsts.back();
+  RunTasks(parts, [&](int, int64_t part) {
+    const uint32_t last = firsts[part + 1];
+    int64_t i = PartBegin(size, parts, part);
+    // Always store and sometimes advance: a branch here would be unpredictable.
+    for (uint32_t next = firsts[part]; next < last; ++i) {
+      positions[next] = i;
+      next += chosen(i);
+    }
+  });
+  return {positions, count};
+}
+
+}  // namespace tso::cpu

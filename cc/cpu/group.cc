@@ -1,0 +1,120 @@
+// Stable grouping by counting: one pass when every key gets a run, a radix sort otherwise.
+#include <utility>
+
+#include "cc/cpu/device.h"
+
+namespace tso::cpu {
+namespace {
+
+// How often each bucket occurs in each shard of the input.
+struct Histograms {
+  int64_t size;
+  int64_t shards;
+  int64_t buckets;
+  uint32_t* counts;
+
+  uint32_t* Of(int64_t shard) const { return counts + shard * buckets; }
+  int64_t Begin(int64_t shard) const { return PartBegin(size, shards, shard); }
+};
+
+// Shards are few enough that their counters together take no more room than the input.
+Histograms AllocateHistograms(Device& device, int64_t size, int64_t buckets) {
+  const int64_t shards = std::max<int64_t>(
+      std::min({int64_t{device.workers()}, device.TasksFor(4.0 * size), size / buckets}), 1);
+  return {size, shards, buckets, device.scratch().Allocate<uint32_t>(shards * buckets)};
+}
+
+template <class Bucket>
+void Tally(Device& device, const Histograms& histograms, Bucket bucket_of) {
+  device.RunTasks(histograms.shards, [&](int, int64_t shard) {
+    const Bucket bucket = bucket_of;
+    uint32_t* counts = histograms.Of(shard);
+    std::fill_n(counts, histograms.buckets, 0);
+    const int64_t end = histograms.Begin(shard + 1);
+    for (int64_t i = histograms.Begin(shard); i < end; ++i) ++counts[bucket(i)];
+  });
+}
+
+// Calls `place(i, position)` for the stable order of buckets, and notes where each bucket starts.
+template <class Bucket, class Place>
+void CountingSort(Device& device, const Histograms& histograms, Bucket bucket_of, Place place_at,
+                  uint32_t* starts) {
+  Tally(device, histograms, bucket_of);
+  uint32_t position = 0;
+  for (int64_t bucket = 0; bucket < histograms.buckets; ++bucket) {
+    starts[bucket] = position;
+    for (int64_t shard = 0; shard < histograms.shards; ++shard) {
+      position += std::exchange(histograms.Of(shard)[bucket], position);
+    }
+  }
+  device.RunTasks(histograms.shards, [&](int, int64_t shard) {
+    const Bucket bucket = bucket_of;
+    const Place place = place_at;
+    uint32_t* next = histograms.Of(shard);
+    const int64_t end = histograms.Begin(shard + 1);
+    for (int64_t i = histograms.Begin(shard); i < end; ++i) place(i, next[bucket(i)]++);
+  });
+}
+
+}  // namespace
+
+Groups Device::Group(Indices keys, int64_t num_keys, Indices values) {
+  uint32_t* starts = scratch_.Allocate<uint32_t>(num_keys + 1);
+  uint32_t* grouped = scratch_.Allocate<uint32_t>(keys.size);
+  CountingSort(
+      *this, AllocateHistograms(*this, keys.size, num_keys + 1),
+      [=](int64_t i) { return keys.Word(i); },
+      [=](int64_t i, uint32_t position) { grouped[position] = values.Word(i); }, starts);
+  return {{starts, num_keys, keys.size}, grouped};
+}
+
+Sorted Device::Sort(Indices keys, uint32_t num_keys) {
+  // Wider digits scatter to more lines than the cache holds, and small inputs cannot fill them.
+  const int max_digit_bits = keys.size < 4096 ? 8 : 11;
+  const int bits = 32 - __builtin_clz(num_keys | 1);
+  const int passes = CeilDiv(bits, max_digit_bits);
+  const int digit_bits = CeilDiv(bits, passes);
+  const uint32_t mask = (1u << digit_bits) - 1;
+
+  const Histograms histograms = AllocateHistograms(*this, keys.size, mask + 1);
+  uint32_t* starts = scratch_.Allocate<uint32_t>(mask + 1);
+  uint32_t* buffers = scratch_.Allocate<uint32_t>(2 * std::min(passes, 2) * keys.size);
+  Sorted sorted{};
+  for (int pass = 0; pass < passes; ++pass) {
+    uint32_t* new_keys = buffers + pass % 2 * 2 * keys.size;
+    uint32_t* new_order = new_keys + keys.size;
+    const uint32_t* order = sorted.order;
+    const int shift = pass * digit_bits;
+    CountingSort(
+        *this, histograms, [=](int64_t i) { return keys.Word(i) >> shift & mask; },
+        [=](int64_t i, uint32_t position) {
+          new_keys[position] = keys.Word(i);
+          new_order[position] = order ? order[i] : i;
+        },
+        starts);
+    sorted = {new_keys, new_order};
+    keys = IndicesOf(new_keys, keys.size);
+  }
+  return sorted;
+}
+
+const uint32_t* Device::Count(Indices keys, int64_t num_keys) {
+  const Histograms histograms = AllocateHistograms(*this, keys.size, num_keys + 1);
+  Tally(*this, histograms, [=](int64_t i) { return keys.Word(i); });
+  ForEach(num_keys, [=](int64_t key) {
+    for (int64_t shard = 1; shard < histograms.shards; ++shard) {
+      histograms.counts[key] += histograms.Of(shard)[key];
+    }
+  });
+  return histograms.counts;
+}
+
+const uint32_t* Device::RunOfEachEntry(const Runs& runs) {
+  uint32_t* run_of = scratch_.Allocate<uint32_t>(runs.max_entries);
+  ForEach(runs.count, [=](int64_t run) {
+    std::fill(run_of + runs.starts[run], run_of + runs.starts[run + 1], run);
+  });
+  return run_of;
+}
+
+}  // namespace tso::cpu

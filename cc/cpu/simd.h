@@ -1,0 +1,13 @@
+// Which instruction set the kernels run on.
+#pragma once
+
+namespace tso::cpu {
+
+enum class Simd { kBaseline, kAvx2, kAvx512 };
+
+// The best that the machine has, capped by TSO_SIMD. Throws if that names no instruction set.
+Simd ActiveSimd();
+
+const char* SimdName(Simd simd);
+
+}  // namespace tso::cpu

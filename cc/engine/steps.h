@@ -1,0 +1,62 @@
+// Steps that several ops share. Everything in cc/engine is a template over a Device, whose
+// members cc/cpu/device.h describes. A per-element lambda captures by value, as a GPU needs.
+#pragma once
+
+#include "cc/core/backend.h"
+
+namespace tso::engine {
+
+// A new array that holds `value(i)` at each i.
+template <class T, class Device, class Value>
+T* Tabulate(Device& device, int64_t size, Value value) {
+  T* array = device.scratch().template Allocate<T>(size);
+  device.ForEach(size, [=] TSO_HOST_DEVICE(int64_t i) { array[i] = value(i); });
+  return array;
+}
+
+template <class Device>
+const uint32_t* Iota(Device& device, int64_t size) {
+  return Tabulate<uint32_t>(device, size, [] TSO_HOST_DEVICE(int64_t i) { return uint32_t(i); });
+}
+
+// Reads one index on the host, for an error message.
+template <class Device>
+int64_t Fetch(Device& device, Indices indices, int64_t i) {
+  return indices.wide ? device.Fetch(static_cast<const int64_t*>(indices.data) + i)
+                      : device.Fetch(static_cast<const int32_t*>(indices.data) + i);
+}
+
+template <class Device>
+void RequireInRange(Device& device, const char* name, Indices indices, int64_t low, int64_t end) {
+  device.Require(
+      indices.size,
+      [=] TSO_HOST_DEVICE(int64_t i) { return (indices[i] >= low) & (indices[i] < end); },
+      [=, &device](int64_t i) {
+        return Message("`", name, "[", i, "]` = ", Fetch(device, indices, i), " is not in [", low,
+                       ", ", end, ")");
+      });
+}
+
+// One run for each key that occurs, so that the cost does not depend on how many could.
+struct SparseGroups {
+  Runs runs;
+  const uint32_t* order;
+  const uint32_t* sorted_keys;
+
+  TSO_HOST_DEVICE uint32_t Key(int64_t run) const { return sorted_keys[runs.starts[run]]; }
+};
+
+// Entries whose key is `num_keys` join no run. This is the op's one wait for the device: it
+// confirms the checks made so far.
+template <class Device>
+SparseGroups GroupSparse(Device& device, Indices keys, uint32_t num_keys) {
+  const int64_t size = keys.size;
+  const Sorted sorted = device.Sort(keys, num_keys);
+  // The end, or the first of the entries left out, closes the last run.
+  const Selection edges = device.Select(size + 1, [=] TSO_HOST_DEVICE(int64_t i) {
+    return i == 0 || sorted.keys[i - 1] != (i == size ? num_keys : sorted.keys[i]);
+  });
+  return {{edges.positions, device.Confirm(edges.count) - 1, size}, sorted.order, sorted.keys};
+}
+
+}  // namespace tso::engine

@@ -1,0 +1,14 @@
+cc_library(
+    name = "kernels",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    visibility = ["//tf_sparse_ops:__pkg__"],
+    deps = [
+        "//cc/core",
+        "//cc/cpu",
+        "@tensorflow//:framework",
+    ],
+    alwayslink = True,
+)

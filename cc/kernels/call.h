@@ -1,0 +1,65 @@
+// One execution of an op: its tensors as plain views, and the back end of its device.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cc/core/backend.h"
+#include "tensorflow/core/framework/op_kernel.h"
+
+namespace tso::kernels {
+
+using tensorflow::Tensor;
+using tensorflow::TensorShape;
+
+// A failure that TensorFlow reported, on its way back to TensorFlow.
+struct FailedStatus {
+  absl::Status status;
+};
+
+inline void ThrowIfError(absl::Status status) {
+  if (!status.ok()) throw FailedStatus{std::move(status)};
+}
+
+// Refuses sizes whose product overflows.
+TensorShape ShapeOf(absl::Span<const int64_t> sizes);
+TensorShape ShapeWithRows(TensorShape shape, int64_t rows);
+
+// A tensor whose first axis is the rows, and whose other axes are flattened.
+Matrix RowsOf(const Tensor& tensor);
+Matrix Reshaped(const Tensor& tensor, int64_t rows, int64_t cols);
+Indices IndicesOf(const Tensor& tensor);
+
+// These return the tensor that they checked.
+const Tensor& CheckRank(const char* name, const Tensor& tensor, int rank);
+const Tensor& CheckHasRows(const char* name, const Tensor& tensor);
+const Tensor& CheckShape(const char* name, const Tensor& tensor, const TensorShape& shape);
+
+class Call final : public ScratchAllocator {
+ public:
+  explicit Call(tensorflow::OpKernelContext* context);
+
+  tensorflow::OpKernelContext* context() const { return context_; }
+  Backend& backend() { return *backend_; }
+
+  const Tensor& Input(const char* name) const;
+  const Tensor& Input(const char* name, int rank) const {
+    return CheckRank(name, Input(name), rank);
+  }
+  const Tensor* OptionalInput(const char* name) const;
+
+  // A number of rows, from an int64 input in host memory.
+  int64_t SizeInput(const char* name) const;
+
+  const Tensor& Output(int index, const TensorShape& shape);
+
+ private:
+  void* AllocateBytes(int64_t bytes) override;
+
+  tensorflow::OpKernelContext* context_;
+  std::vector<Tensor> scratch_;
+  std::unique_ptr<Backend> backend_;
+};
+
+}  // namespace tso::kernels

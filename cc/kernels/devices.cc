@@ -1,0 +1,39 @@
+#include "cc/kernels/devices.h"
+
+#include "cc/cpu/backend.h"
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/platform/denormal.h"
+#include "tensorflow/core/platform/threadpool.h"
+
+namespace tso::kernels {
+namespace {
+
+class IntraOpPool final : public cpu::ThreadPool {
+ public:
+  explicit IntraOpPool(tensorflow::OpKernelContext* context)
+      : pool_(context->device()->tensorflow_cpu_worker_threads()->workers) {}
+
+  int size() const override { return pool_->NumThreads(); }
+
+  void Run(int workers, const std::function<void(int)>& work) override {
+    const auto run_range = [&](int64_t begin, int64_t end) {
+      // The pool's threads flush subnormals, but the calling thread need not.
+      const tensorflow::port::ScopedFlushDenormal flush;
+      for (int64_t worker = begin; worker < end; ++worker) work(worker);
+    };
+    if (workers == 1) return run_range(0, 1);
+    pool_->ParallelFor(workers, tsl::thread::ThreadPool::SchedulingParams::Fixed(1), run_range);
+  }
+
+ private:
+  tsl::thread::ThreadPool* pool_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeBackend(tensorflow::OpKernelContext* context,
+                                     ScratchAllocator& scratch) {
+  return cpu::MakeBackend(scratch, std::make_unique<IntraOpPool>(context));
+}
+
+}  // namespace tso::kernels

@@ -1,0 +1,218 @@
+#include "cc/kernels/kernel.h"
+#include "cc/kernels/variables.h"
+
+namespace tso::kernels {
+namespace {
+
+using tensorflow::DataType;
+
+struct PoolShape {
+  int64_t rows, block;
+
+  explicit PoolShape(const TensorShape& shape) {
+    Check((shape.dims() == 1 || shape.dims() == 2) && shape.num_elements() > 0,
+          "`weights` must have shape [M] or [rows, block] and not be empty, but has shape ", shape);
+    rows = shape.dim_size(0);
+    block = shape.num_elements() / rows;
+    CheckLimit("the length of `weights`", rows, kMaxTableRows);
+  }
+
+  static PoolShape FromInput(const Call& call) {
+    const Tensor& sizes = call.Input("pool_shape", 1);
+    return PoolShape(
+        ShapeOf({static_cast<const int64_t*>(sizes.data()), size_t(sizes.NumElements())}));
+  }
+};
+
+class HashAttrs {
+ public:
+  explicit HashAttrs(Construction* c)
+      : dim_(Attr<int64_t>(c, "dim")),
+        kind_(ChoiceAttr<HashKind>(c, "hash", {"mix", "linear"})),
+        seed_(Attr<int64_t>(c, "seed")) {}
+
+  PoolLayout LayoutOf(PoolShape pool) const {
+    CheckLimit("`dim`", dim_);
+    Check(kind_ == HashKind::kMix || seed_ == 0, "`seed` = ", seed_,
+          " must be 0 with hash \"linear\"");
+    return {SlotHash(kind_, seed_, pool.rows), pool.block, dim_};
+  }
+
+ private:
+  int64_t dim_;
+  HashKind kind_;
+  int64_t seed_;
+};
+
+BagIds ReadIds(const Call& call) {
+  const Tensor* padding = call.OptionalInput("padding_id");
+  return {IndicesOf(call.Input("ids")), padding != nullptr,
+          padding ? IndicesOf(CheckRank("padding_id", *padding, 0))[0] : 0};
+}
+
+TensorShape WithLastAxis(const TensorShape& shape, int64_t size) {
+  auto sizes = shape.dim_sizes();
+  sizes.push_back(size);
+  return ShapeOf(sizes);
+}
+
+DataType AccumType(DataType dtype) {
+  return dtype == tensorflow::DT_DOUBLE ? dtype : tensorflow::DT_FLOAT;
+}
+
+// The bags of one call, and the shape that they give the result.
+struct ShapedBags : Bags {
+  TensorShape shape;
+
+  ShapedBags(const Call& call, Combiner mode) : Bags{ReadIds(call)} {
+    combiner = mode;
+    if (const Tensor* starts = call.OptionalInput("offsets")) {
+      call.Input("ids", 1);
+      has_offsets = true;
+      offsets = IndicesOf(CheckRank("offsets", *starts, 1));
+      shape = starts->shape();
+    } else if (combiner == Combiner::kSingle) {
+      shape = call.Input("ids").shape();
+    } else {
+      auto sizes = CheckHasRows("ids", call.Input("ids")).shape().dim_sizes();
+      sizes.pop_back();
+      shape = ShapeOf(sizes);
+    }
+    count = shape.num_elements();
+    CheckLimit("the number of bags", count);
+  }
+
+  void ReadWeights(const Call& call, DataType pool_type) {
+    const Tensor* given = call.OptionalInput("per_id_weights");
+    if (!given) return;
+    Check(combiner != Combiner::kMax, "`per_id_weights` cannot be used with combiner \"max\"");
+    Check(given->dtype() == AccumType(pool_type),
+          "`per_id_weights` must be float64 for a float64 pool, and float32 for any other");
+    weights = CheckShape("per_id_weights", *given, call.Input("ids").shape()).data();
+  }
+
+  Matrix ReadGrad(const Call& call, int64_t dim) const {
+    return Reshaped(CheckShape("grad", call.Input("grad"), WithLastAxis(shape, dim)), count, dim);
+  }
+};
+
+Combiner CombinerAttr(Construction* c) {
+  return ChoiceAttr<Combiner>(c, "combiner", {"sum", "mean", "sqrtn", "max", "single"});
+}
+
+AllocateRows RowOutputs(Call& call, int64_t block) {
+  return [&call, block](int64_t count) {
+    return SparseRows{static_cast<int64_t*>(call.Output(0, {count}).data()),
+                      RowsOf(call.Output(1, ShapeOf({count, block})))};
+  };
+}
+
+class HashedBagKernel : public Kernel {
+ public:
+  explicit HashedBagKernel(Construction* c)
+      : Kernel(c), dtype_(Attr<DataType>(c, "T")), combiner_(CombinerAttr(c)), hash_(c) {}
+
+ protected:
+  DataType dtype_;
+  Combiner combiner_;
+  HashAttrs hash_;
+};
+
+class HashedBag : public HashedBagKernel {
+  using HashedBagKernel::HashedBagKernel;
+
+  void Run(Call& call) const override {
+    ShapedBags bags(call, combiner_);
+    bags.ReadWeights(call, dtype_);
+    const ReadableInput pool(call, "weights", dtype_);
+    const PoolLayout layout = hash_.LayoutOf(PoolShape(pool.tensor().shape()));
+    const Tensor& out = call.Output(0, WithLastAxis(bags.shape, layout.dim));
+    const Tensor& winners =
+        call.Output(1, {combiner_ == Combiner::kMax ? bags.count : 0, layout.dim});
+    call.backend().Run(PoolBagsArgs{bags, layout, RowsOf(pool.tensor()),
+                                    Reshaped(out, bags.count, layout.dim),
+                                    static_cast<int64_t*>(winners.data())});
+  }
+};
+
+class HashedBagGrad : public HashedBagKernel {
+  using HashedBagKernel::HashedBagKernel;
+
+  void Run(Call& call) const override {
+    Check(combiner_ != Combiner::kMax, "the gradient of combiner \"max\" is HashedBagMaxGrad");
+    ShapedBags bags(call, combiner_);
+    bags.ReadWeights(call, dtype_);
+    const PoolLayout layout = hash_.LayoutOf(PoolShape::FromInput(call));
+    call.backend().Run(PoolGradArgs{bags, layout, bags.ReadGrad(call, layout.dim),
+                                    RowOutputs(call, layout.block)});
+  }
+};
+
+class HashedBagDots : public HashedBagKernel {
+  using HashedBagKernel::HashedBagKernel;
+
+  void Run(Call& call) const override {
+    Check(output_type(0) == AccumType(dtype_),
+          "`Tdots` must be float64 for a float64 pool, and float32 for any other");
+    const ShapedBags bags(call, combiner_);
+    const ReadableInput pool(call, "weights", dtype_);
+    const PoolLayout layout = hash_.LayoutOf(PoolShape(pool.tensor().shape()));
+    call.backend().Run(BagDotsArgs{bags, layout, RowsOf(pool.tensor()),
+                                   bags.ReadGrad(call, layout.dim),
+                                   call.Output(0, {bags.ids.values.size}).data()});
+  }
+};
+
+class HashedBagMaxGrad : public Kernel {
+  using Kernel::Kernel;
+
+  void Run(Call& call) const override {
+    const PoolShape pool = PoolShape::FromInput(call);
+    const Tensor& grad = call.Input("grad");
+    const Indices winners = IndicesOf(call.Input("max_indices"));
+    Check(grad.NumElements() == winners.size, "`grad` must have the ", winners.size,
+          " elements of `max_indices`, but has shape ", grad.shape());
+    call.backend().Run(MaxPoolGradArgs{winners, Reshaped(grad, winners.size, 1), pool.rows,
+                                       pool.block, RowOutputs(call, pool.block)});
+  }
+};
+
+class BagSizes : public Kernel {
+ public:
+  explicit BagSizes(Construction* c) : Kernel(c), combiner_(CombinerAttr(c)) {}
+
+ private:
+  void Run(Call& call) const override {
+    const ShapedBags bags(call, combiner_);
+    call.backend().Run(
+        BagSizesArgs{bags, static_cast<int64_t*>(call.Output(0, {bags.ids.values.size}).data()),
+                     static_cast<int64_t*>(call.Output(1, {bags.count}).data())});
+  }
+
+  Combiner combiner_;
+};
+
+class HashedPositions : public Kernel {
+ public:
+  explicit HashedPositions(Construction* c) : Kernel(c), hash_(c) {}
+
+ private:
+  void Run(Call& call) const override {
+    const BagIds ids = ReadIds(call);
+    const PoolLayout layout = hash_.LayoutOf(PoolShape::FromInput(call));
+    const Tensor& out = call.Output(0, WithLastAxis(call.Input("ids").shape(), layout.dim));
+    call.backend().Run(PoolPositionsArgs{ids, layout, static_cast<int64_t*>(out.data())});
+  }
+
+  HashAttrs hash_;
+};
+
+const Registration kRegistrations[] = {
+    {"Tso>HashedBag", Make<HashedBag>},         {"Tso>ResourceHashedBag", Make<HashedBag>},
+    {"Tso>HashedBagGrad", Make<HashedBagGrad>}, {"Tso>HashedBagMaxGrad", Make<HashedBagMaxGrad>},
+    {"Tso>HashedBagDots", Make<HashedBagDots>}, {"Tso>ResourceHashedBagDots", Make<HashedBagDots>},
+    {"Tso>BagSizes", Make<BagSizes>},           {"Tso>HashedPositions", Make<HashedPositions>},
+};
+
+}  // namespace
+}  // namespace tso::kernels

@@ -1,0 +1,41 @@
+// Reading and updating resource variables in place.
+//
+// Neither switches a variable to copy-on-read mode, as TensorFlow's sparse ops do: in that mode,
+// every later read of the variable as a tensor copies all of it.
+#pragma once
+
+#include <optional>
+
+#include "cc/kernels/call.h"
+#include "tensorflow/core/framework/resource_var.h"
+
+namespace tso::kernels {
+
+using VariablePtr = tensorflow::core::RefCountPtr<tensorflow::Var>;
+
+// An input that is a tensor, or a variable that no op may write while this object lives.
+class ReadableInput {
+ public:
+  ReadableInput(Call& call, const char* name, tensorflow::DataType dtype);
+
+  const Tensor& tensor() const { return *tensor_; }
+
+ private:
+  VariablePtr variable_;
+  std::optional<tensorflow::tf_shared_lock> lock_;
+  const Tensor* tensor_;
+};
+
+// Distinct variables that no other op may read or write while this object lives.
+class WritableVariables {
+ public:
+  WritableVariables(Call& call, std::vector<const char*> names, tensorflow::DataType dtype);
+
+  const Tensor& operator[](int i) const { return *variables_[i]->tensor(); }
+
+ private:
+  std::vector<VariablePtr> variables_;
+  std::vector<tensorflow::mutex_lock> locks_;
+};
+
+}  // namespace tso::kernels

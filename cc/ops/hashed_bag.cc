@@ -1,0 +1,131 @@
+#include "cc/ops/shapes.h"
+
+namespace tso::ops {
+namespace {
+
+// An optional input is a list of no tensor or one.
+#define TSO_IDS                      \
+  Input("ids: Tids")                 \
+      .Input("padding_id: Tpadding") \
+      .Attr("Tids: {int32, int64}")  \
+      .Attr("Tpadding: list({int64}) >= 0")
+
+#define TSO_BAGS                                   \
+  TSO_IDS.Input("offsets: Toffsets")               \
+      .Attr("Toffsets: list({int32, int64}) >= 0") \
+      .Attr("combiner: {'sum', 'mean', 'sqrtn', 'max', 'single'}")
+
+#define TSO_WEIGHTED_BAGS \
+  TSO_BAGS.Input("per_id_weights: Tweights").Attr("Tweights: list({float, double}) >= 0")
+
+#define TSO_HASH Attr("dim: int >= 0").Attr("hash: {'mix', 'linear'}").Attr("seed: int")
+
+ShapeHandle IdsShape(InferenceContext* c) {
+  std::vector<ShapeHandle> ids;
+  return c->input("ids", &ids).ok() ? ids[0] : c->UnknownShape();
+}
+
+// The shape of the result without its last axis.
+absl::Status BagsShape(InferenceContext* c, ShapeHandle* bags) {
+  std::vector<ShapeHandle> offsets;
+  std::string combiner;
+  TF_RETURN_IF_ERROR(c->input("offsets", &offsets));
+  TF_RETURN_IF_ERROR(c->GetAttr("combiner", &combiner));
+  if (!offsets.empty()) return c->WithRank(offsets[0], 1, bags);
+  *bags = IdsShape(c);
+  if (combiner == "single") return absl::OkStatus();
+  TF_RETURN_IF_ERROR(c->WithRankAtLeast(*bags, 1, bags));
+  return c->Subshape(*bags, 0, -1, bags);
+}
+
+absl::Status LookupShape(InferenceContext* c) {
+  int64_t dim;
+  std::string combiner;
+  ShapeHandle bags, out;
+  TF_RETURN_IF_ERROR(c->GetAttr("dim", &dim));
+  TF_RETURN_IF_ERROR(c->GetAttr("combiner", &combiner));
+  TF_RETURN_IF_ERROR(BagsShape(c, &bags));
+  TF_RETURN_IF_ERROR(c->Concatenate(bags, c->Vector(dim), &out));
+  c->set_output(0, out);
+  c->set_output(1, c->Matrix(combiner == "max" ? c->NumElements(bags) : c->MakeDim(0), dim));
+  return absl::OkStatus();
+}
+
+absl::Status SparseGradShape(InferenceContext* c) {
+  ShapeHandle pool;
+  TF_RETURN_IF_ERROR(c->MakeShapeFromShapeTensor(1, &pool));
+  const DimensionHandle rows = c->UnknownDim();
+  c->set_output(0, c->Vector(rows));
+  c->set_output(1, c->Matrix(rows, c->Rank(pool) == 2   ? c->Dim(pool, 1)
+                                   : c->Rank(pool) == 1 ? c->MakeDim(1)
+                                                        : c->UnknownDim()));
+  return absl::OkStatus();
+}
+
+absl::Status DotsShape(InferenceContext* c) {
+  c->set_output(0, c->Vector(c->NumElements(IdsShape(c))));
+  return absl::OkStatus();
+}
+
+// `max_indices` has no rows unless the combiner is "max".
+#define TSO_LOOKUP                               \
+  TSO_WEIGHTED_BAGS.TSO_HASH.Output("output: T") \
+      .Output("max_indices: int64")              \
+      .Attr(kFloatType)                          \
+      .SetShapeFn(LookupShape)
+
+// The dot product of each id's vector with its bag's row of `grad`.
+#define TSO_DOTS                               \
+  Input("grad: T")                             \
+      .TSO_BAGS.TSO_HASH.Output("dots: Tdots") \
+      .Attr(kFloatType)                        \
+      .Attr("Tdots: {float, double}")          \
+      .SetShapeFn(DotsShape)
+
+// The resource forms read a variable in place, where reading it as a tensor might copy it.
+REGISTER_OP("Tso>HashedBag").Input("weights: T").TSO_LOOKUP;
+REGISTER_OP("Tso>ResourceHashedBag").Input("weights: resource").TSO_LOOKUP;
+REGISTER_OP("Tso>HashedBagDots").Input("weights: T").TSO_DOTS;
+REGISTER_OP("Tso>ResourceHashedBagDots").Input("weights: resource").TSO_DOTS;
+
+REGISTER_OP("Tso>HashedBagGrad")
+    .Input("grad: T")
+    .Input("pool_shape: int64")
+    .TSO_WEIGHTED_BAGS.TSO_HASH.Output("rows: int64")
+    .Output("values: T")
+    .Attr(kFloatType)
+    .SetShapeFn(SparseGradShape);
+
+REGISTER_OP("Tso>HashedBagMaxGrad")
+    .Input("grad: T")
+    .Input("pool_shape: int64")
+    .Input("max_indices: int64")
+    .Output("rows: int64")
+    .Output("values: T")
+    .Attr(kFloatType)
+    .SetShapeFn(SparseGradShape);
+
+REGISTER_OP("Tso>BagSizes")
+    .TSO_BAGS.Output("offset2bag: int64")
+    .Output("bag_size: int64")
+    .SetShapeFn([](InferenceContext* c) {
+      ShapeHandle bags;
+      TF_RETURN_IF_ERROR(BagsShape(c, &bags));
+      c->set_output(1, c->Vector(c->NumElements(bags)));
+      return DotsShape(c);
+    });
+
+REGISTER_OP("Tso>HashedPositions")
+    .Input("pool_shape: int64")
+    .TSO_IDS.TSO_HASH.Output("positions: int64")
+    .SetShapeFn([](InferenceContext* c) {
+      int64_t dim;
+      ShapeHandle out;
+      TF_RETURN_IF_ERROR(c->GetAttr("dim", &dim));
+      TF_RETURN_IF_ERROR(c->Concatenate(IdsShape(c), c->Vector(dim), &out));
+      c->set_output(0, out);
+      return absl::OkStatus();
+    });
+
+}  // namespace
+}  // namespace tso::ops
