@@ -1,0 +1,96 @@
+"""Converts and checks arguments, with errors that name them."""
+
+import operator
+from collections.abc import Collection
+from typing import Any, TypeAlias
+
+import keras
+import tensorflow as tf
+
+TensorLike: TypeAlias = Any
+
+FLOAT_TYPES = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
+INDEX_TYPES = (tf.int32, tf.int64)
+MAX_SIZE = 2**31 - 1
+
+
+def choice(name: str, value: str, choices: Collection[str]) -> str:
+    """`value` in lower case."""
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise ValueError(f"`{name}` = {value!r} is not one of {', '.join(map(repr, choices))}")
+    return value.lower()
+
+
+def integer(name: str, value: Any, low: int = 0, high: int = MAX_SIZE) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"`{name}` must be an integer, but is {value!r}") from None
+    if not low <= number <= high:
+        raise ValueError(f"`{name}` = {number} is not in [{low}, {high}]")
+    return number
+
+
+def unwrap(value: TensorLike) -> TensorLike:
+    """The `tf.Variable` inside a Keras variable; anything else as it is."""
+    return value.value if isinstance(value, keras.Variable) else value
+
+
+def check_dtype(name: str, dtype: tf.DType, allowed: Collection[tf.DType]) -> None:
+    if dtype not in allowed:
+        names = " or ".join(option.name for option in allowed)
+        raise TypeError(f"`{name}` must be {names}, but is {dtype.name}")
+
+
+def check_rank(name: str, tensor: TensorLike, rank: int) -> None:
+    if tensor.shape.rank not in (None, rank):
+        raise ValueError(f"`{name}` must have rank {rank}, but has shape {tensor.shape}")
+
+
+def check_has_rows(name: str, tensor: TensorLike) -> None:
+    if tensor.shape.rank == 0:
+        raise ValueError(f"`{name}` must have rank 1 or more, but is a scalar")
+
+
+def check_shape(name: str, tensor: TensorLike, shape: Any) -> None:
+    if not tensor.shape.is_compatible_with(shape):
+        raise ValueError(
+            f"`{name}` must have shape {tf.TensorShape(shape)}, but has shape {tensor.shape}"
+        )
+
+
+def as_floats(name: str, value: TensorLike) -> tf.Tensor:
+    tensor = tf.convert_to_tensor(value)
+    if tensor.dtype.is_integer and not hasattr(value, "dtype"):
+        return tf.convert_to_tensor(value, tf.float32)
+    check_dtype(name, tensor.dtype, FLOAT_TYPES)
+    return tensor
+
+
+def as_dtype(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
+    """Lists and arrays are converted to `dtype`; a tensor must have it."""
+    tensor = tf.convert_to_tensor(value, dtype_hint=dtype)
+    check_dtype(name, tensor.dtype, [dtype])
+    return tensor
+
+
+def as_indices(name: str, value: TensorLike, *, strings: bool = False) -> tf.Tensor:
+    tensor = tf.convert_to_tensor(value)
+    if tensor.dtype in INDEX_TYPES or (strings and tensor.dtype == tf.string):
+        return tensor
+    if not tf.is_tensor(value) and tensor.shape.num_elements() == 0:
+        return tf.zeros(tensor.shape, tf.int64)  # An empty list has no type of its own.
+    raise TypeError(
+        f"`{name}` must be int32 or int64, but is {tensor.dtype.name}. Floats merge ids past 2^24, "
+        'so make it with dtype="int64", in `keras.Input` too.'
+    )
+
+
+def as_index_pair(
+    names: tuple[str, str], first: TensorLike, second: TensorLike, *, strings: bool = False
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Two lists of one length. `strings` applies to the first."""
+    first, second = as_indices(names[0], first, strings=strings), as_indices(names[1], second)
+    check_rank(names[0], first, 1)
+    check_shape(names[1], second, first.shape)
+    return first, second

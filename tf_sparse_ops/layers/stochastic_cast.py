@@ -1,0 +1,46 @@
+"""The stochastic cast as a layer."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_sparse_ops import _arguments as arguments
+from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops._keras import KernelLayer, Shape, serializable
+from tf_sparse_ops.ops.stochastic_cast import nearest_cast, stochastic_cast, target_type
+
+
+@serializable
+class StochasticCast(KernelLayer):
+    """Casts with fresh stochastic rounding on each training call, and to nearest otherwise.
+
+    >>> tso.layers.StochasticCast("int8")(tf.constant([0.5, 1.5, 300.0])).numpy()
+    array([  0,   2, 127], dtype=int8)
+
+    Args:
+        target_dtype: int8, uint8, int16, int32, bfloat16 or float16.
+        seed: An integer that makes the sequence of calls repeatable.
+    """
+
+    def __init__(self, target_dtype: Any, seed: int | None = None, **kwargs: Any) -> None:
+        # Autocast would round the input to nearest before the layer saw it.
+        super().__init__(**kwargs | {"autocast": False})
+        self.target_dtype: str = target_type("target_dtype", target_dtype).name
+        self.seed = seed
+        self.seed_generator = keras.random.SeedGenerator(seed)
+        self.supports_masking = True
+
+    def call(self, x: TensorLike, training: bool | None = None) -> tf.Tensor:
+        x = arguments.as_floats("x", x)
+        if x.dtype.size == 2 and tf.as_dtype(self.target_dtype).is_floating:
+            x = tf.cast(x, tf.float32)  # Mixed precision hands on halves, and this is exact.
+        if training:
+            return stochastic_cast(x, self.target_dtype, self.seed_generator.next())
+        return nearest_cast(x, self.target_dtype)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "target_dtype": self.target_dtype, "seed": self.seed}

@@ -1,0 +1,1 @@
+"""Each op's public function and its gradient."""

@@ -1,0 +1,141 @@
+"""Brings dense, ragged and sparse bags of ids into the one form that the kernels take."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tf_sparse_ops import _arguments as arguments
+from tf_sparse_ops._arguments import TensorLike
+
+COMBINERS = ("sum", "mean", "sqrtn", "max", "single")
+
+
+class Bags(NamedTuple):
+    """Without `offsets`, the bags are the last axis of `ids`."""
+
+    ids: TensorLike
+    offsets: TensorLike | None
+    weights: TensorLike | None
+    restore: Callable[[tf.Tensor], TensorLike] = lambda output: output
+    """Gives the kernel's output the layout that the caller's ids had."""
+
+
+def as_ids(name: str, value: TensorLike) -> tf.Tensor:
+    ids = arguments.as_indices(name, value, strings=True)
+    return tf.strings.to_hash_bucket_fast(ids, 2**63 - 1) if ids.dtype == tf.string else ids
+
+
+def as_padding(padding_id: TensorLike) -> tf.Tensor:
+    if isinstance(padding_id, int):
+        arguments.integer("padding_id", padding_id, -(2**63), 2**63 - 1)
+    padding = tf.cast(as_ids("padding_id", padding_id), tf.int64)
+    arguments.check_rank("padding_id", padding, 0)
+    return padding
+
+
+def as_bags(
+    ids: TensorLike,
+    offsets: TensorLike | None,
+    weights: TensorLike | None,
+    combiner: str,
+    weights_dtype: tf.DType,
+) -> Bags:
+    if weights is not None and combiner == "max":
+        raise ValueError('`per_id_weights` cannot be used with combiner "max"')
+    if weights is not None and _form(weights) != _form(ids):
+        raise TypeError(
+            f"`per_id_weights` must be {_form(ids)} like `ids`, but is {_form(weights)}"
+        )
+    if offsets is not None and _form(ids) != "dense":
+        raise ValueError(
+            f"`offsets` cannot be used with {_form(ids)} `ids`, which has its own bags"
+        )
+
+    if isinstance(ids, tf.RaggedTensor):
+        bags = _from_ragged(ids, weights, combiner)
+    elif isinstance(ids, tf.SparseTensor):
+        bags = _from_sparse(ids, weights, combiner)
+    else:
+        bags = Bags(ids, offsets, weights)
+
+    ids, offsets, weights = as_ids("ids", bags.ids), bags.offsets, bags.weights
+    if offsets is not None:
+        offsets = arguments.as_indices("offsets", offsets)
+        arguments.check_rank("offsets", offsets, 1)
+        arguments.check_rank("ids", ids, 1)
+    elif combiner != "single":
+        arguments.check_has_rows("ids", ids)
+    if weights is not None:
+        weights = tf.convert_to_tensor(weights, dtype_hint=weights_dtype)
+        arguments.check_dtype("per_id_weights", weights.dtype, arguments.FLOAT_TYPES)
+        arguments.check_shape("per_id_weights", weights, ids.shape)
+        weights = tf.cast(weights, weights_dtype)
+    return Bags(ids, offsets, weights, bags.restore)
+
+
+def _form(value: TensorLike) -> str:
+    if isinstance(value, tf.RaggedTensor):
+        return "ragged"
+    return "sparse" if isinstance(value, tf.SparseTensor) else "dense"
+
+
+def _from_ragged(ids: tf.RaggedTensor, weights: tf.RaggedTensor | None, combiner: str) -> Bags:
+    *outer_splits, bag_splits = ids.nested_row_splits
+    if weights is not None:
+        if weights.ragged_rank != ids.ragged_rank:
+            raise ValueError(
+                f"`per_id_weights` must have the ragged rank of `ids`, {ids.ragged_rank}, "
+                f"but has {weights.ragged_rank}"
+            )
+        for pair in zip(ids.nested_row_splits, weights.nested_row_splits, strict=True):
+            _require_same_layout("row_splits", *pair)
+        weights = weights.flat_values
+    if combiner == "single" or ids.flat_values.shape.rank not in (None, 1):
+        return Bags(ids.flat_values, None, weights, ids.with_flat_values)
+    return Bags(
+        ids.flat_values,
+        bag_splits[:-1],
+        weights,
+        lambda output: tf.RaggedTensor.from_nested_row_splits(output, outer_splits, validate=False),
+    )
+
+
+def _from_sparse(ids: tf.SparseTensor, weights: tf.SparseTensor | None, combiner: str) -> Bags:
+    arguments.check_rank("ids", ids, 2)
+    static_shape, shape = ids.shape.with_rank(2), ids.dense_shape
+    outside = tf.reduce_any((ids.indices < 0) | (ids.indices >= shape), axis=1)
+    first = tf.where(outside)[:1, 0]
+    tf.debugging.Assert(
+        tf.size(first) == 0,
+        ["`ids.indices` at", first, "is", tf.gather(ids.indices, first), "and not within", shape],
+    )
+    ids = tf.sparse.reorder(ids)
+    if weights is not None:
+        weights = tf.sparse.reorder(weights)
+        _require_same_layout("indices", ids.indices, weights.indices)
+        weights = weights.values
+
+    if combiner == "single":
+
+        def spread(output: tf.Tensor) -> tf.Tensor:
+            full_shape = tf.concat([shape, tf.shape(output, tf.int64)[1:]], axis=0)
+            dense = tf.scatter_nd(ids.indices, output, full_shape)
+            return tf.ensure_shape(dense, static_shape.concatenate(output.shape[1:]))
+
+        return Bags(ids.values, None, weights, spread)
+    offsets = tf.searchsorted(ids.indices[:, 0], tf.range(shape[0]), out_type=tf.int64)
+    return Bags(ids.values, tf.ensure_shape(offsets, static_shape[:1]), weights)
+
+
+def _require_same_layout(part: str, of_ids: tf.Tensor, of_weights: tf.Tensor) -> None:
+    if of_ids is of_weights:
+        return
+    equal = tf.raw_ops.Equal(
+        x=of_ids, y=tf.cast(of_weights, of_ids.dtype), incompatible_shape_error=False
+    )
+    tf.debugging.Assert(
+        tf.reduce_all(equal) & (tf.size(of_ids) == tf.size(of_weights)),
+        [f"`per_id_weights` must have the {part} of `ids`,", of_ids, "but has", of_weights],
+        summarize=20,
+    )

@@ -1,0 +1,175 @@
+"""Embedding bags whose vectors are hashed out of one small shared pool."""
+
+from typing import Literal, NamedTuple, overload
+
+import tensorflow as tf
+
+from tf_sparse_ops import _arguments as arguments
+from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops._tf_internals import int64_shape, watched_handle
+from tf_sparse_ops.ops.bags import COMBINERS, as_bags, as_ids, as_padding
+from tf_sparse_ops.ops.hashed_bag_lookup import Lookup
+
+HASHES = ("mix", "linear")
+
+
+class HashedBagDetails(NamedTuple):
+    """All int64, for `N` ids in `B` bags, both flattened. Positions are in the flattened pool."""
+
+    offset2bag: tf.Tensor
+    """`[N]`: each id's bag."""
+    bag_size: tf.Tensor
+    """`[B]`: the number of ids in each bag, padding not counted."""
+    hashed_idx: tf.Tensor
+    """`[N, dim]`: the positions of each id's vector, or -1 for padding."""
+    max_indices: tf.Tensor | None
+    """`[B, dim]`, for max only: the position of each winner, or -1 in an empty bag."""
+
+
+@overload
+def hashed_embedding_bag(
+    weights: TensorLike,
+    ids: TensorLike,
+    offsets: TensorLike | None = ...,
+    *,
+    dim: int,
+    combiner: str = ...,
+    per_id_weights: TensorLike | None = ...,
+    padding_id: TensorLike | None = ...,
+    hash: str = ...,
+    seed: int = ...,
+    return_details: Literal[False] = ...,
+) -> tf.Tensor: ...
+@overload
+def hashed_embedding_bag(
+    weights: TensorLike,
+    ids: TensorLike,
+    offsets: TensorLike | None = ...,
+    *,
+    dim: int,
+    combiner: str = ...,
+    per_id_weights: TensorLike | None = ...,
+    padding_id: TensorLike | None = ...,
+    hash: str = ...,
+    seed: int = ...,
+    return_details: Literal[True],
+) -> tuple[tf.Tensor, HashedBagDetails]: ...
+def hashed_embedding_bag(
+    weights: TensorLike,
+    ids: TensorLike,
+    offsets: TensorLike | None = None,
+    *,
+    dim: int,
+    combiner: str = "sum",
+    per_id_weights: TensorLike | None = None,
+    padding_id: TensorLike | None = None,
+    hash: str = "mix",
+    seed: int = 0,
+    return_details: bool = False,
+) -> tf.Tensor | tuple[tf.Tensor, HashedBagDetails]:
+    """Reads a `dim`-wide vector for each id out of a shared pool, and pools each bag's vectors.
+
+    >>> pool = tf.random.normal([1024, 4])
+    >>> bags = tf.ragged.constant([["red", "shoe"], [], ["hat"]])
+    >>> tso.hashed_embedding_bag(pool, bags, dim=8, combiner="mean").shape
+    TensorShape([3, 8])
+
+    Args:
+        weights: The pool: `[M]` for one hash per element and a dense gradient, or
+            `[rows, block]` for one hash per `block` columns and a sparse gradient.
+        ids: Any integers or strings: 1-D with `offsets`, ragged, 2-D sparse, or dense with the
+            bags along the last axis.
+        offsets: Where each bag starts in `ids`.
+        dim: The width of a vector.
+        combiner: `"sum"`, `"mean"`, `"sqrtn"`, `"max"`, or `"single"` for no pooling.
+        per_id_weights: A factor for each id, in the layout of `ids`. Not for `"max"`.
+        padding_id: An id to skip.
+        hash: `"mix"`, or `"linear"` for pools trained with PyTorch's HashedEmbeddingBag.
+        seed: Picks one of many independent `"mix"` hashes.
+        return_details: Whether to return a `HashedBagDetails` too.
+    """
+    combiner = arguments.choice("combiner", combiner, COMBINERS)
+    hash, seed = checked_hash(hash, seed)
+    pool, dtype = _as_pool(weights)
+    sum_type = tf.float64 if dtype == tf.float64 else tf.float32
+    bags = as_bags(ids, offsets, per_id_weights, combiner, sum_type)
+    lookup = Lookup(
+        ids=bags.ids,
+        padding_id=[] if padding_id is None else [as_padding(padding_id)],
+        offsets=[] if bags.offsets is None else [bags.offsets],
+        per_id_weights=[] if bags.weights is None else [bags.weights],
+        combiner=combiner,
+        dim=arguments.integer("dim", dim),
+        hash=hash,
+        seed=_as_int64(seed),
+    )
+    output, max_indices = lookup.pool_bags(pool, dtype)
+    if not return_details:
+        return bags.restore(output)
+    hashed_idx = hashed_positions(
+        int64_shape(pool),
+        tf.reshape(bags.ids, [-1]),
+        dim=dim,
+        padding_id=padding_id,
+        hash=hash,
+        seed=seed,
+    )
+    winners = max_indices if combiner == "max" else None
+    return bags.restore(output), HashedBagDetails(*lookup.bag_sizes(), hashed_idx, winners)
+
+
+def hashed_positions(
+    pool_shape: TensorLike,
+    ids: TensorLike,
+    *,
+    dim: int,
+    padding_id: TensorLike | None = None,
+    hash: str = "mix",
+    seed: int = 0,
+) -> tf.Tensor:
+    """Where `hashed_embedding_bag` reads each id's vector in a flattened pool of this shape.
+
+    The result is int64, of shape `ids.shape + [dim]`, and -1 for padding. It lets other code read
+    a trained pool, such as one quantised to int8.
+
+    >>> tso.hashed_positions([200], [0, 1], dim=1, hash="linear").numpy().tolist()
+    [[129], [66]]
+    """
+    hash, seed = checked_hash(hash, seed)
+    ids, dim = as_ids("ids", ids), arguments.integer("dim", dim)
+    return raw_ops.tso_hashed_positions(
+        tf.cast(arguments.as_indices("pool_shape", pool_shape), tf.int64),
+        ids,
+        [] if padding_id is None else [as_padding(padding_id)],
+        dim=dim,
+        hash=hash,
+        seed=_as_int64(seed),
+    )
+
+
+def checked_hash(hash: str, seed: int) -> tuple[str, int]:
+    hash = arguments.choice("hash", hash, HASHES)
+    seed = arguments.integer("seed", seed, -(2**63), 2**64 - 1)
+    if hash == "linear" and seed != 0:
+        raise ValueError(f'`seed` = {seed} must be 0 with hash "linear"')
+    return hash, seed
+
+
+def _as_int64(seed: int) -> int:
+    """The same 64 bits, as an op's attribute holds them."""
+    return (seed + 2**63) % 2**64 - 2**63
+
+
+def _as_pool(weights: TensorLike) -> tuple[tf.Tensor, tf.DType]:
+    """The pool, as a handle if it is a variable, and the type of its elements."""
+    pool = arguments.unwrap(weights)
+    if not isinstance(pool, tf.Variable):
+        pool = arguments.as_floats("weights", pool)
+    arguments.check_dtype("weights", pool.dtype, arguments.FLOAT_TYPES)
+    if pool.shape.rank is not None and (pool.shape.rank not in (1, 2) or 0 in pool.shape):
+        raise ValueError(
+            "`weights` must have shape [M] or [rows, block] and not be empty, "
+            f"but has shape {pool.shape}"
+        )
+    return watched_handle(pool) if isinstance(pool, tf.Variable) else pool, pool.dtype

@@ -1,0 +1,76 @@
+"""Casts that round up or down at random, so that they are right on average."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_sparse_ops import _arguments as arguments
+from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops._library import raw_ops
+
+_TARGET_TYPES = (tf.int8, tf.uint8, tf.int16, tf.int32, tf.bfloat16, tf.float16)
+_ALGORITHMS = ("philox", "auto_select")
+
+
+def stochastic_cast(x: TensorLike, dtype: Any, seed: TensorLike, alg: Any = "philox") -> tf.Tensor:
+    """Rounds each element to one of its two neighbours in `dtype`, the nearer one more often.
+
+    Values out of range saturate. The same seed gives the same bits on every device.
+
+    >>> rounded = tso.stochastic_cast(tf.fill([100_000], 0.25), tf.int8, seed=[1, 2])
+    >>> round(float(rounded.numpy().mean()), 2)
+    0.25
+
+    Args:
+        x: Floats. For a float `dtype`, float32 or float64.
+        dtype: int8, uint8, int16, int32, bfloat16 or float16.
+        seed: Two integers, as for `tf.random.stateless_uniform`.
+        alg: `"philox"`, `"auto_select"` or the matching `tf.random.Algorithm`.
+    """
+    seed = arguments.as_indices("seed", seed)
+    arguments.check_shape("seed", seed, [2])
+    key, counter = tf.raw_ops.StatelessRandomGetKeyCounter(seed=seed)
+    return stochastic_cast_with_key(x, dtype, key, counter, alg)
+
+
+def stochastic_cast_with_key(
+    x: TensorLike, dtype: Any, key: TensorLike, counter: TensorLike, alg: Any = "philox"
+) -> tf.Tensor:
+    """`stochastic_cast` with Philox's uint64 `key [1]` and `counter [1]` or `[2]` for a seed."""
+    if isinstance(alg, int | tf.random.Algorithm):
+        alg = tf.random.Algorithm(alg).name
+    arguments.choice("alg", alg, _ALGORITHMS)
+    x, dtype = _checked_types(x, dtype)
+    key = arguments.as_dtype("key", key, tf.uint64)
+    counter = arguments.as_dtype("counter", counter, tf.uint64)
+    arguments.check_shape("key", key, [1])
+    if not any(counter.shape.is_compatible_with([length]) for length in (1, 2)):
+        raise ValueError(f"`counter` must have shape [1] or [2], but has shape {counter.shape}")
+    return raw_ops.tso_stochastic_cast(x, key, counter, dtype=dtype)
+
+
+def nearest_cast(x: TensorLike, dtype: Any) -> tf.Tensor:
+    """Rounds to nearest, ties to even, with `stochastic_cast`'s types, edges and gradient."""
+    x, dtype = _checked_types(x, dtype)
+    return raw_ops.tso_nearest_cast(x, dtype=dtype)
+
+
+def target_type(name: str, dtype: Any) -> tf.DType:
+    target = tf.as_dtype(dtype.lower() if isinstance(dtype, str) else dtype)
+    arguments.check_dtype(name, target, _TARGET_TYPES)
+    return target
+
+
+def _checked_types(x: TensorLike, dtype: Any) -> tuple[tf.Tensor, tf.DType]:
+    x, dtype = arguments.as_floats("x", x), target_type("dtype", dtype)
+    if dtype.is_floating:
+        arguments.check_dtype("x", x.dtype, [tf.float32, tf.float64])
+    return x, dtype
+
+
+@tf.RegisterGradient("Tso>StochasticCast")
+@tf.RegisterGradient("Tso>NearestCast")
+def _straight_through(op: tf.Operation, grad: tf.Tensor) -> list[tf.Tensor | None]:
+    x, *others = op.inputs
+    x_grad = tf.cast(tf.convert_to_tensor(grad), x.dtype) if grad.dtype.is_floating else None
+    return [x_grad] + [None] * len(others)

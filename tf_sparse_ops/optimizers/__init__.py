@@ -1,0 +1,6 @@
+"""Keras optimizers whose steps cost what was looked up, whatever the size of the table."""
+
+from tf_sparse_ops.optimizers.ftrl import Ftrl
+from tf_sparse_ops.optimizers.loss_scale import LossScaleOptimizer
+
+__all__ = ["Ftrl", "LossScaleOptimizer"]

@@ -1,0 +1,111 @@
+"""Carries sparse gradients through Keras's optimizer options, several of which make them dense."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self, TypeAlias
+
+import keras
+import tensorflow as tf
+
+from tf_sparse_ops.ops.send_recv import num_rows, send_u_recv
+
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
+
+
+def values_of(grad: Gradient | None) -> tf.Tensor | None:
+    return grad.values if isinstance(grad, tf.IndexedSlices) else grad
+
+
+def with_unique_rows(grad: Gradient) -> Gradient:
+    if not isinstance(grad, tf.IndexedSlices):
+        return grad
+    rows, row_of = tf.unique(grad.indices)
+    sums = send_u_recv(grad.values, tf.range(tf.size(row_of)), row_of, out_size=num_rows(rows))
+    return tf.IndexedSlices(sums, rows, grad.dense_shape)
+
+
+class _DivisibleSlices(tf.IndexedSlices):
+    """Keras undoes `loss_scale_factor` with `/`, which `tf.IndexedSlices` lacks."""
+
+    def __truediv__(self, divisor: float) -> Self:
+        return type(self)(self.values / divisor, self.indices, self.dense_shape)
+
+
+class SparseOptimizer(keras.optimizers.Optimizer):
+    """An optimizer whose `update_step` gets sparse gradients as `tf.IndexedSlices`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Frozen, so that neither Keras nor TensorFlow tracks them as state to save.
+        self._sparse_keys: frozenset[str] = frozenset()
+        self._warned_of: frozenset[str] = frozenset()
+
+    def apply(
+        self, grads: Sequence[Gradient | None], trainable_variables: Sequence[Any] | None = None
+    ) -> None:
+        if self.loss_scale_factor is not None:
+            grads = [
+                _DivisibleSlices(grad.values, grad.indices, grad.dense_shape)
+                if isinstance(grad, tf.IndexedSlices)
+                else grad
+                for grad in grads
+            ]
+        super().apply(grads, trainable_variables)
+
+    def _backend_apply_gradients(self, grads: Sequence[Gradient], variables: Sequence[Any]) -> None:
+        for grad, variable in zip(grads, variables, strict=False):
+            if isinstance(grad, tf.IndexedSlices):
+                self._sparse_keys |= {self._var_key(variable)}
+            # A regularizer has made a table's gradient dense by now, so its name must tell.
+            if isinstance(grad, tf.IndexedSlices) or variable.name == "embeddings":
+                self._warn_of_whole_table_work(variable)
+        super()._backend_apply_gradients(grads, variables)
+
+    def _warn_of_whole_table_work(self, table: Any) -> None:
+        regularized = getattr(table, "regularizer", None) is not None
+        decays = self.weight_decay is not None and self._use_weight_decay(table)
+        on_output = "`activity_regularizer` on the layer"
+        for in_use, option, cheaper in (
+            (regularized, "A weight regularizer", on_output),
+            (table.constraint is not None, "A weight constraint", on_output),
+            (decays, "`weight_decay`", f"`exclude_from_weight_decay`, with {on_output}"),
+            (self.use_ema, "`use_ema`", "EMA for the dense layers alone, in a `MultiOptimizer`"),
+            (self.gradient_accumulation_steps, "`gradient_accumulation_steps`", "a larger batch"),
+        ):
+            if in_use and option not in self._warned_of:
+                self._warned_of |= {option}
+                name = getattr(table, "path", table.name)
+                warnings.warn(
+                    f"{option} touches the whole table '{name}' at every step. "
+                    f"A cheaper choice is {cheaper}.",
+                    stacklevel=2,
+                )
+
+    def _clip_gradients(self, grads: Sequence[Gradient]) -> Sequence[Gradient]:
+        if not (self.clipnorm or self.global_clipnorm or self.clipvalue):
+            return grads
+        grads = [with_unique_rows(grad) for grad in grads]
+        clipped = super()._clip_gradients([values_of(grad) for grad in grads])
+        return [
+            tf.IndexedSlices(values, grad.indices, grad.dense_shape)
+            if isinstance(grad, tf.IndexedSlices)
+            else values
+            for grad, values in zip(grads, clipped, strict=True)
+        ]
+
+    def _backend_update_step(
+        self, grads: Sequence[Gradient], variables: Sequence[Any], learning_rate: tf.Tensor
+    ) -> None:
+        if self.gradient_accumulation_steps:
+            # The accumulator is dense, and a dense step would change rows never looked up.
+            grads = [
+                _nonzero_rows(grad) if self._var_key(variable) in self._sparse_keys else grad
+                for grad, variable in zip(grads, variables, strict=True)
+            ]
+        super()._backend_update_step(grads, variables, learning_rate)
+
+
+def _nonzero_rows(grad: Gradient) -> tf.IndexedSlices:
+    dense = tf.convert_to_tensor(grad)
+    rows = tf.where(tf.reduce_any(tf.not_equal(dense, 0), axis=tf.range(1, tf.rank(dense))))[:, 0]
+    return tf.IndexedSlices(tf.gather(dense, rows), rows, tf.shape(dense, tf.int64))
