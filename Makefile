@@ -1,0 +1,71 @@
+# Every target sets up what it needs: a virtual environment in .venv, and Bazel.
+
+PYTHON ?= python3
+BIN := .venv/bin
+BAZEL := bazel/tool.sh bazel
+BUILT := _kernels.so _tensorflow_version.txt
+TEST_FLAGS := --test_output=all --test_summary=short
+
+sources = $(shell git ls-files --cached --others --exclude-standard $(1))
+CXX_FILES = $(call sources,'*.cc' '*.h' '*.cu' '*.cuh')
+BAZEL_FILES = $(call sources,WORKSPACE '*BUILD' '*.bzl')
+# Loading these rules from their own repositories would need downloads.
+BUILDIFIER_WARNINGS := -native-cc-binary,-native-cc-library,-native-cc-test,-native-py
+
+# Tests run elsewhere, so they need the folder's full path.
+override TSO_SHARED := $(abspath $(TSO_SHARED))
+export TSO_SHARED
+
+.PHONY: build demo test test-all lint format wheel test-wheel configure clean
+
+build: configure
+	$(BAZEL) build //tf_sparse_ops
+	install -m 644 $(addprefix bazel-bin/tf_sparse_ops/,$(BUILT)) tf_sparse_ops/
+
+demo: export TF_CPP_MIN_LOG_LEVEL ?= 3
+demo: build
+	$(BIN)/python -m python.examples.click_prediction $(if $(DATA),"$(DATA)/criteo_10k.tsv")
+	$(BIN)/python -m python.examples.node_classification $(if $(DATA),"$(DATA)/cora.npz")
+
+test: build
+	$(BAZEL) test $(TEST_FLAGS) //...
+
+test-all: build
+	$(BAZEL) test $(TEST_FLAGS) --config=all //...
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	@bazel/tool.sh buildifier -mode=check -lint=warn -warnings=$(BUILDIFIER_WARNINGS) $(BAZEL_FILES)
+
+format: .venv/installed
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(CXX_FILES)
+	@bazel/tool.sh buildifier $(BAZEL_FILES)
+
+wheel: .venv/installed
+	rm -rf dist
+	$(BIN)/python -m build --wheel --no-isolation
+
+# Installs the wheel into a clean environment, and uses it from outside the checkout.
+test-wheel: wheel
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
+	$(PYTHON) -m venv "$$folder" && "$$folder/bin/pip" install --quiet --no-compile dist/*.whl && \
+	cd "$$folder" && bin/python -I "$(CURDIR)/tests/check_installed.py"
+
+configure: .venv/installed
+	PYTHON="$(CURDIR)/$(BIN)/python" ./configure.sh
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	$(BIN)/python -m pip install --quiet --group dev
+	pwd > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/tf_sparse_ops.pth"
+	touch $@
+
+clean:
+	$(BAZEL) clean
+	rm -rf dist $(addprefix tf_sparse_ops/,$(BUILT))

@@ -1,0 +1,61 @@
+"""Reads a graph with labelled nodes from an .npz file, laid out as Cora's is."""
+
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from python.examples.program import DataError
+
+
+class CitationGraph(NamedTuple):
+    features: NDArray[Any]
+    """`[N, F]`"""
+    labels: NDArray[Any]
+    """`[N]` classes, from 0."""
+    edges: NDArray[Any]
+    """`[E, 2]`, undirected."""
+    train: NDArray[Any]
+    """Node numbers, as are `val` and `test`."""
+    val: NDArray[Any]
+    test: NDArray[Any]
+
+
+def read(path: Path) -> CitationGraph:
+    if not zipfile.is_zipfile(path):
+        raise DataError("is not an .npz archive")
+    with np.load(path) as archive:
+        if missing := [name for name in CitationGraph._fields if name not in archive]:
+            raise DataError(f"lacks the arrays {', '.join(missing)}")
+        graph = CitationGraph(*(archive[name] for name in CitationGraph._fields))
+
+    if graph.features.ndim != 2 or not np.isfinite(graph.features).all():
+        raise DataError("`features` must be a matrix of finite numbers")
+    nodes = len(graph.features)
+    shapes = {"labels": (nodes,), "edges": (*graph.edges.shape[:1], 2)}
+    for name, array in list(graph._asdict().items())[1:]:
+        shape = shapes.get(name, (max(array.size, 1),))
+        if array.dtype.kind not in "iu" or array.shape != shape:
+            raise DataError(
+                f"`{name}` must be integers of shape {shape}, but is {array.dtype} {array.shape}"
+            )
+        for position in np.argwhere((array < 0) | (array >= nodes))[:1]:
+            value = array[tuple(position)]
+            raise DataError(f"`{name}{position.tolist()}` = {value} is not in [0, {nodes})")
+    return graph
+
+
+def generate(folder: Path, nodes: int = 600, classes: int = 4) -> Path:
+    """Writes a graph whose words hint at a node's class, and whose edges mostly stay within one."""
+    rng = np.random.default_rng(0)
+    labels = np.arange(nodes) % classes
+    on_topic = np.arange(100) % classes == labels[:, None]
+    features = rng.random(on_topic.shape) < np.where(on_topic, 0.15, 0.05)
+    edges = rng.integers(nodes, size=(12 * nodes, 2))
+    edges = edges[(labels[edges[:, 0]] == labels[edges[:, 1]]) | (rng.random(len(edges)) < 0.1)]
+    splits = np.split(np.arange(nodes), [80, 200])
+    path = folder / "graph.npz"
+    np.savez(path, **CitationGraph(features, labels, edges, *splits)._asdict())
+    return path

@@ -1,0 +1,63 @@
+load("//tests:defs.bzl", "SIMD_LEVELS")
+
+package(default_visibility = ["//cuda:__subpackages__"])
+
+cc_library(
+    name = "harness",
+    testonly = True,
+    srcs = ["harness.cc"],
+    hdrs = ["harness.h"],
+    deps = ["//cc/core"],
+)
+
+cc_test(
+    name = "core",
+    size = "small",
+    srcs = ["core_test.cc"],
+    deps = [":harness"],
+)
+
+# What any back end must pass. A rig, chosen at link time, supplies the back end.
+cc_library(
+    name = "backend_tests",
+    testonly = True,
+    srcs = [
+        "arrays.cc",
+    ] + glob(
+        ["*_test.cc"],
+        exclude = ["core_test.cc"],
+    ),
+    hdrs = [
+        "arrays.h",
+        "host_memory.h",
+        "rig.h",
+    ],
+    deps = [":harness"],
+    alwayslink = True,
+)
+
+cc_library(
+    name = "cpu_rig",
+    testonly = True,
+    srcs = ["cpu_rig.cc"],
+    deps = [
+        ":backend_tests",
+        "//cc/cpu",
+    ],
+    alwayslink = True,
+)
+
+[cc_test(
+    name = "cpu_" + simd,
+    size = "small",
+    env = {"TSO_SIMD": simd},
+    deps = [":cpu_rig"],
+) for simd in SIMD_LEVELS]
+
+cc_test(
+    name = "cpu_large",
+    size = "large",
+    args = ["--large"],
+    tags = ["slow"],
+    deps = [":cpu_rig"],
+)

@@ -1,0 +1,35 @@
+#include <thread>
+
+#include "cc/cpu/backend.h"
+#include "tests/cc/host_memory.h"
+
+namespace tso::testing {
+namespace {
+
+class FreshThreads : public cpu::ThreadPool {
+ public:
+  explicit FreshThreads(int size) : size_(size) {}
+
+  int size() const override { return size_; }
+
+  void Run(int workers, const std::function<void(int)>& work) override {
+    std::vector<std::thread> others;
+    for (int worker = 1; worker < workers; ++worker) others.emplace_back(work, worker);
+    work(0);
+    for (std::thread& other : others) other.join();
+  }
+
+ private:
+  int size_;
+};
+
+}  // namespace
+
+std::shared_ptr<char> AllocateShared(int64_t bytes) { return AllocateAligned(bytes); }
+
+void RunOnDevice(int attempt, const std::function<void(Backend&)>& op) {
+  DirtyScratch scratch;
+  op(*cpu::MakeBackend(scratch, std::make_unique<FreshThreads>(attempt ? 5 : 1)));
+}
+
+}  // namespace tso::testing

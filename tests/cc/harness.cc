@@ -1,0 +1,53 @@
+#include "tests/cc/harness.h"
+
+#include <iostream>
+#include <vector>
+
+namespace tso::testing {
+namespace {
+
+struct Entry {
+  std::string name;
+  void (*run)();
+  bool large;
+};
+
+std::vector<Entry>& Entries() {
+  static std::vector<Entry> entries;
+  return entries;
+}
+
+std::string current_context;
+
+int RunAll(bool large, const std::string& filter) {
+  int passed = 0, failed = 0;
+  for (const Entry& entry : Entries()) {
+    if ((entry.large && !large) || entry.name.find(filter) == std::string::npos) continue;
+    current_context.clear();
+    try {
+      entry.run();
+      ++passed;
+    } catch (const std::exception& error) {
+      std::cout << "FAILED " << entry.name << " [" << current_context << "]\n  " << error.what()
+                << std::endl;
+      ++failed;
+    }
+  }
+  std::cout << passed << " passed, " << failed << " failed" << std::endl;
+  return failed > 0 || passed == 0;
+}
+
+}  // namespace
+
+TestCase::TestCase(const char* name, void (*run)(), bool large) {
+  Entries().push_back({name, run, large});
+}
+
+void SetContext(std::string context) { current_context = std::move(context); }
+
+}  // namespace tso::testing
+
+int main(int argc, char** argv) {
+  const bool large = argc > 1 && argv[1] == std::string("--large");
+  return tso::testing::RunAll(large, argc > 1 + large ? argv[1 + large] : "");
+}

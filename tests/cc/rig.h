@@ -1,0 +1,18 @@
+// What the back-end tests need from a device. Each test program links one definition of these.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "cc/core/backend.h"
+
+namespace tso::testing {
+
+// Memory that both the host and the device can reach. Pages cost nothing until they are touched.
+std::shared_ptr<char> AllocateShared(int64_t bytes);
+
+// Calls `op` with a fresh back end, and waits for the device. Attempts 0 and 1 differ in whatever
+// must not change a result, such as the number or the order of threads.
+void RunOnDevice(int attempt, const std::function<void(Backend&)>& op);
+
+}  // namespace tso::testing

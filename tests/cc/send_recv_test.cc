@@ -1,0 +1,142 @@
+#include <cmath>
+
+#include "tests/cc/arrays.h"
+
+namespace tso::testing {
+namespace {
+
+constexpr Reduction kReductions[] = {Reduction::kSum, Reduction::kMean, Reduction::kMax,
+                                     Reduction::kMin};
+
+struct Graph {
+  Integers src, dst;
+  int64_t num_src, num_dst;
+  Array src_array = Array::Of(src, DType::kInt32), dst_array = Array::Of(dst);
+
+  Edges forward() const {
+    return {{"src_index", src_array.indices(), num_src},
+            {"dst_index", dst_array.indices(), num_dst}};
+  }
+  Edges backward() const { return {forward().to, forward().from}; }
+};
+
+Graph WithInDegrees(const Integers& degrees, int64_t num_src) {
+  const Integers dst = KeysWithLengths(degrees);
+  return {RandomIntegers(dst.size(), num_src), dst, num_src, int64_t(degrees.size())};
+}
+
+void CheckGradient(const Graph& graph, const Array& x, const Array& out, const Doubles& counts,
+                   Reduction reduction) {
+  const int64_t width = x.view.cols;
+  const Array grad = Array::Random(x.view.dtype, graph.num_dst, width),
+              x_grad(x.view.dtype, graph.num_src, width);
+  Doubles expected(x.size());
+  for (size_t e = 0; e < graph.src.size(); ++e) {
+    const int64_t s = graph.src[e], d = graph.dst[e];
+    for (int64_t c = 0; c < width; ++c) {
+      expected[s * width + c] +=
+          grad(d, c) * (reduction == Reduction::kMean ? 1 / counts[d] : x(s, c) == out(d, c));
+    }
+  }
+  if (reduction == Reduction::kMean) {
+    Run(SendSharesArgs{graph.backward(), grad, x_grad}, {&x_grad});
+  } else {
+    Run(SendMatchingArgs{graph.backward(), grad, out, x, x_grad}, {&x_grad});
+  }
+  ExpectClose(x_grad, expected);
+}
+
+void CheckSendRecv(const Graph& graph, const Array& x, Reduction reduction) {
+  const DType dtype = x.view.dtype;
+  const int64_t width = x.view.cols;
+  SetContext(Message(Name(dtype), ", width ", width, ", reduction ", int(reduction)));
+  Doubles expected(graph.num_dst * width), counts(graph.num_dst);
+  for (size_t e = 0; e < graph.src.size(); ++e) {
+    const bool first = counts[graph.dst[e]]++ == 0;
+    for (int64_t c = 0; c < width; ++c) {
+      double& result = expected[graph.dst[e] * width + c];
+      const double value = x(graph.src[e], c);
+      if (reduction == Reduction::kSum || reduction == Reduction::kMean) {
+        result += value;
+      } else if (first || std::isnan(value) ||
+                 (reduction == Reduction::kMax ? value > result : value < result)) {
+        result = value;
+      }
+    }
+  }
+  for (size_t i = 0; reduction == Reduction::kMean && i < expected.size(); ++i) {
+    expected[i] /= std::max(counts[i / width], 1.0);
+    if (dtype >= DType::kInt8) expected[i] = std::trunc(expected[i]);
+  }
+  const Array out(dtype, graph.num_dst, width), dst_count(DType::kInt32, graph.num_dst, 1);
+  Run(SendRecvArgs{graph.forward(), x, reduction, out, dst_count.data<int32_t>()},
+      {&out, &dst_count});
+  ExpectClose(out, expected);
+  ExpectClose(dst_count, counts);
+  if (dtype < DType::kInt8 && reduction != Reduction::kSum)
+    CheckGradient(graph, x, out, counts, reduction);
+}
+
+void CheckEveryReduction(const Graph& graph, DType dtype, int64_t width, int skew = 0) {
+  const Array x = Array::Random(dtype, graph.num_src, width, skew);
+  for (Reduction reduction : kReductions) CheckSendRecv(graph, x, reduction);
+}
+
+TEST(SendRecvMatchesALoopAtAwkwardWidths) {
+  const Graph graph = WithInDegrees({0, 1, 2, 5, 0, 0, 37, 3, 4, 0}, 11);
+  for (DType dtype : kFloatTypes) {
+    for (int64_t width : kWidths) CheckEveryReduction(graph, dtype, width);
+    CheckEveryReduction(graph, dtype, 16, /*skew=*/1);
+  }
+  for (DType dtype : {DType::kInt32, DType::kInt64}) {
+    for (int64_t width : {3, 20}) CheckEveryReduction(graph, dtype, width);
+  }
+}
+
+TEST(SendRecvSplitsLongRuns) {
+  const Graph graph = WithInDegrees({3, 256, 257, 0, 1024, 1025, 2048, 9000, 1}, 7);
+  CheckEveryReduction(graph, DType::kBFloat16, 8);
+  CheckEveryReduction(graph, DType::kFloat64, 3);
+}
+
+TEST(SendRecvKeepsNanAndInfinity) {
+  const Array x = Array::Of(DType::kFloat32, {1, NAN, 3, -INFINITY, INFINITY});
+  const Graph graph{{0, 1, 2, 1, 0, 2, 1, 3, 4}, {0, 0, 0, 1, 1, 2, 2, 3, 4}, 5, 6};
+  for (Reduction reduction : {Reduction::kMax, Reduction::kMin}) CheckSendRecv(graph, x, reduction);
+}
+
+TEST(SendRecvTakesEmptyInput) {
+  CheckEveryReduction(WithInDegrees({0, 0}, 0), DType::kFloat32, 4);
+  CheckEveryReduction(WithInDegrees({}, 3), DType::kFloat32, 4);
+  CheckEveryReduction(WithInDegrees({2, 1}, 3), DType::kFloat32, 0);
+}
+
+TEST(SendRecvNamesTheFirstBadIndex) {
+  const Array x = Array::Random(DType::kFloat32, 3, 4), out(DType::kFloat32, 3, 4);
+  Integers late(3000);
+  late[1234] = late[2999] = int64_t{1} << 32;
+  const Graph wraps{Integers(3000), late, 3, 3}, both{{0, -1}, {3, 0}, 3, 3};
+  ExpectError(SendRecvArgs{wraps.forward(), x, Reduction::kSum, out},
+              "`dst_index[1234]` = 4294967296 is not in [0, 3)", {&out});
+  ExpectError(SendSharesArgs{both.forward(), x, out}, "`src_index[1]` = -1", {&out});
+  ExpectError(SendMatchingArgs{both.backward(), x, x, x, out}, "`dst_index[0]` = 3", {&out});
+}
+
+LARGE_TEST(SendRecvTakesOneHugeRunAndManySmallOnes) {
+  CheckEveryReduction(WithInDegrees({2, 2'000'000, 5}, 100'000), DType::kFloat64, 4);
+  CheckEveryReduction(WithInDegrees(RandomIntegers(100'000, 8), 50'000), DType::kFloat32, 24);
+}
+
+LARGE_TEST(SendRecvReachesPastTwoToThe31) {
+  const int64_t width = 256, rows = (1 << 23) + 3, last = (rows - 1) * width;
+  const Array x(DType::kBFloat16, rows, width), out(DType::kBFloat16, rows, width);
+  x.Randomize(last, width);
+  Doubles expected;
+  for (int64_t c = 0; c < width; ++c) expected.push_back(2 * x[last + c]);
+  const Graph graph{{rows - 1, rows - 1}, {rows - 1, rows - 1}, rows, rows};
+  Run(SendRecvArgs{graph.forward(), x, Reduction::kSum, out}, {&out});
+  ExpectClose(out, expected, last);
+}
+
+}  // namespace
+}  // namespace tso::testing

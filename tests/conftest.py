@@ -1,0 +1,35 @@
+import os
+import zlib
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def rng(request):
+    """A generator seeded by the test's name, so that any one test can be rerun alone."""
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture(autouse=True)
+def fresh_keras():
+    keras.utils.set_random_seed(0)
+    yield
+    keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture(params=["mixed_float16", "mixed_bfloat16"])
+def half(request):
+    """Turns a mixed-precision policy on, and gives its compute type."""
+    keras.config.set_dtype_policy(request.param)
+    return request.param.removeprefix("mixed_")
+
+
+@pytest.fixture
+def shared():
+    folder = os.environ.get("TSO_SHARED")
+    if not folder:
+        pytest.skip("TSO_SHARED does not name the folder of recorded cases and data")
+    return Path(folder)

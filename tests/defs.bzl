@@ -1,0 +1,24 @@
+"""How the tests are declared."""
+
+SIMD_LEVELS = ["avx512", "avx2", "baseline"]
+
+def pytest_test(name, files, deps = [], data = [], **kwargs):
+    """Runs test files in one process, as importing TensorFlow takes seconds.
+
+    Args:
+      name: The target's name.
+      files: The test files.
+      deps: Libraries that they need besides the package.
+      data: Files that they read.
+      **kwargs: Passed to py_test.
+    """
+    native.py_test(
+        name = name,
+        srcs = files + ["conftest.py", "reference.py", "run_pytest.py", "support.py"],
+        main = "run_pytest.py",
+        args = ["$(rootpath {})".format(file) for file in files],
+        data = data + ["//:pyproject.toml"],
+        deps = deps + ["//tf_sparse_ops"],
+        timeout = "long",
+        **kwargs
+    )

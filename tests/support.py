@@ -1,0 +1,133 @@
+"""Comparisons and ways of calling an op that the tests share."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+ROOT = Path(__file__).parent.parent
+WIDTHS = [1, 3, 16, 17, 40, 85, 163]
+FLOAT_TYPES = [tf.float16, tf.bfloat16, tf.float32, tf.float64]
+every_float = pytest.mark.parametrize("dtype", FLOAT_TYPES, ids=lambda dtype: dtype.name)
+
+# Half a unit in the last place for the one rounding, and room for the sum's own error.
+_RELATIVE = {tf.float16: 2.0**-11, tf.bfloat16: 2.0**-8, tf.float32: 2.0**-24, tf.float64: 0}
+
+
+def to_numpy(value):
+    """As float64, with a sparse gradient made dense."""
+    return tf.convert_to_tensor(value).numpy().astype(np.float64)
+
+
+def normal(rng, shape, dtype=tf.float64):
+    return tf.constant(rng.normal(size=shape).astype(dtype.as_numpy_dtype))
+
+
+def assert_close(actual, expected):
+    """`actual` is the float64 result `expected`, summed in float32 or better and rounded once."""
+    expected = np.asarray(expected, np.float64)
+    scale = max(1.0, np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    atol = scale * (1e-13 if actual.dtype == tf.float64 else 2e-6)
+    np.testing.assert_allclose(
+        to_numpy(actual), expected, rtol=_RELATIVE[actual.dtype], atol=atol, strict=True
+    )
+
+
+def assert_equal(actual, expected):
+    np.testing.assert_array_equal(to_numpy(actual), np.asarray(expected, np.float64), strict=True)
+
+
+def value_and_gradients(function, inputs, upstream=None):
+    with tf.GradientTape() as tape:
+        tape.watch(inputs)
+        output = function(*inputs)
+    return output, tape.gradient(output, inputs, output_gradients=upstream)
+
+
+def assert_derivatives_match_differences(function, inputs, rng, order=2):
+    """Checks each order against central differences of the one below, along random directions."""
+    inputs = [tf.constant(value, tf.float64) for value in inputs]
+    upstream = normal(rng, function(*inputs).shape)
+
+    def loss(*values):
+        # Not linear, so that the upstream gradient depends on the inputs too.
+        return tf.reduce_sum(upstream * tf.sin(function(*values)))
+
+    for _ in range(order):
+        directions = [normal(rng, value.shape) for value in inputs]
+        step = 1e-6
+        ahead, behind = (
+            loss(*(x + sign * step * d for x, d in zip(inputs, directions, strict=True)))
+            for sign in (1, -1)
+        )
+        loss = _derivative_along(loss, directions)
+        np.testing.assert_allclose(loss(*inputs), (ahead - behind) / (2 * step), rtol=1e-6)
+
+
+def _derivative_along(function, directions):
+    def derivative(*values):
+        _, gradients = value_and_gradients(function, list(values))
+        pairs = zip(gradients, directions, strict=True)
+        return sum(tf.reduce_sum(tf.convert_to_tensor(g) * d) for g, d in pairs)
+
+    return derivative
+
+
+def traced(function, *inputs, known_rank=True):
+    """Calls `function` as a graph that knows none of its inputs' sizes."""
+    inputs = [tf.convert_to_tensor(value) for value in inputs]
+    specs = [tf.TensorSpec([None] * t.shape.rank if known_rank else None, t.dtype) for t in inputs]
+    return tf.function(function, input_signature=specs, autograph=False)(*inputs)
+
+
+def static_shapes(function, *specs):
+    graph = tf.function(function, autograph=False).get_concrete_function(*specs)
+    return [tensor.shape.as_list() for tensor in graph.outputs]
+
+
+@contextlib.contextmanager
+def raises(kind, text):
+    """`pytest.raises` for a message that holds `text` literally."""
+    with pytest.raises(kind) as caught:
+        yield
+    assert text in str(caught.value)
+
+
+def invalid(text):
+    return raises(tf.errors.InvalidArgumentError, text)
+
+
+def run_python(*args, check=True, **environment):
+    path = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+    result = subprocess.run(
+        [sys.executable, *map(str, args)],
+        env=os.environ | {"PYTHONPATH": path} | environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert not check or result.returncode == 0, result.stderr
+    return result
+
+
+def recorded_cases(path, prefix):
+    """The cases of an archive whose keys are CASE/ARRAY."""
+    cases = {}
+    with np.load(path) as archive:
+        for key in archive.files:
+            case, array = key.split("/")
+            if case.startswith(prefix):
+                cases.setdefault(case, {})[array] = archive[key]
+    return cases
+
+
+def run_example(example, *args):
+    """What the program printed, and the scores in that."""
+    out = run_python("-m", f"python.examples.{example}", *args).stdout
+    return out, [float(score) for score in re.findall(r"(?:AUC|seeds:) ([\d.]+)", out)]
