@@ -9,8 +9,8 @@ TEST_FLAGS := --test_output=all --test_summary=short
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 CXX_FILES = $(call sources,'*.cc' '*.h' '*.cu' '*.cuh')
 BAZEL_FILES = $(call sources,WORKSPACE '*BUILD' '*.bzl')
-# Loading these rules from their own repositories would need downloads.
-BUILDIFIER_WARNINGS := -native-cc-binary,-native-cc-library,-native-cc-test,-native-py
+# Highway does lie under external/, and loading the native rules by name would need downloads.
+BUILDIFIER_WARNINGS := -external-path,-native-cc-binary,-native-cc-library,-native-cc-test,-native-py
 
 # Tests run elsewhere, so they need the folder's full path.
 override TSO_SHARED := $(abspath $(TSO_SHARED))
