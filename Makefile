@@ -16,7 +16,7 @@ BUILDIFIER_WARNINGS := -external-path,-native-cc-binary,-native-cc-library,-nati
 override TSO_SHARED := $(abspath $(TSO_SHARED))
 export TSO_SHARED
 
-.PHONY: build demo test test-all lint format wheel test-wheel configure clean
+.PHONY: build demo test test-all lint format wheel release-wheel test-wheel configure clean
 
 build: configure
 	$(BAZEL) build //tf_sparse_ops
@@ -32,6 +32,7 @@ test: build
 
 test-all: build
 	$(BAZEL) test $(TEST_FLAGS) --config=all //...
+	$(BAZEL) test $(TEST_FLAGS) --config=asan //tests/cuda:emulated //tests/cc:cpu_avx512
 
 lint: .venv/installed
 	$(BIN)/ruff check
@@ -49,6 +50,10 @@ format: .venv/installed
 wheel: .venv/installed
 	rm -rf dist
 	$(BIN)/python -m build --wheel --no-isolation
+
+# Needs nvcc 12: see docs/gpu.md.
+release-wheel:
+	TSO_CUDA=1 TSO_CUDA_ARCHS=70,75,80,86,89,90 $(MAKE) wheel
 
 # Installs the wheel into a clean environment, and uses it from outside the checkout.
 test-wheel: wheel

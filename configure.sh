@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
-# Tells Bazel where the installed TensorFlow is. Asks nothing.
+# Tells Bazel where the installed TensorFlow and CUDA are. Asks nothing.
 #
-#   [PYTHON=interpreter] [CXX=compiler] ./configure.sh [OUTPUT]
+#   ./configure.sh [OUTPUT]
+#
+# It reads PYTHON, CXX, NVCC, TSO_CUDA and TSO_CUDA_ARCHS: see docs/install.md.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")" && pwd)
@@ -19,8 +21,39 @@ python=$(command -v "${PYTHON:-$default_python}") ||
 compiler=$(command -v "${CXX:-g++}") ||
   missing "no C++ compiler at '${CXX:-g++}'. Install one (apt install g++), or set CXX."
 
+describe_cuda() {
+  local nvcc folder
+  if [[ ${TSO_CUDA:-} == 0 ]] || ! nvcc=$(command -v "${NVCC:-nvcc}"); then
+    [[ ${TSO_CUDA:-} == 0 || -z ${NVCC:-} && ${TSO_CUDA:-} != 1 ]] ||
+      missing "no nvcc at '${NVCC:-nvcc}'. Install the CUDA toolkit, or set NVCC, or TSO_CUDA=0."
+    echo "TSO_CUDA_VERSION="
+    return
+  fi
+  local version architectures=${TSO_CUDA_ARCHS:-75,80,90} known
+  version=$("$nvcc" --version | sed -n 's/.*release \([0-9.]*\),.*/\1/p')
+  ((${version%%.*} >= 12)) || missing "$nvcc is CUDA $version. Install 12 or newer, or set TSO_CUDA=0."
+  known=$("$nvcc" --list-gpu-code)
+  for architecture in ${architectures//,/ }; do
+    grep -qx "sm_$architecture" <<<"$known" ||
+      missing "CUDA $version cannot build for sm_$architecture. Change TSO_CUDA_ARCHS, or set NVCC."
+  done
+  printf '%s\n' "TSO_NVCC=$nvcc" "TSO_CUDA_VERSION=$version" "TSO_CUDA_ARCHS=${architectures// /,}"
+
+  # nvcc may be a wrapper script, so ask it where its libraries are.
+  for folder in $("$nvcc" -ccbin "$compiler" --dryrun -c -x cu /dev/null 2>&1 |
+    sed -n 's/^#\$ LIBRARIES=//p' | sed 's/"//g; s/ -L/ /g'); do
+    if [[ -f $folder/libcudart_static.a ]]; then
+      echo "TSO_CUDA_RUNTIME=$folder/libcudart_static.a"
+      return
+    fi
+  done
+  missing "$nvcc has no libcudart_static.a. Install the whole toolkit, or set TSO_CUDA=0."
+}
+
 settings=$(TF_CPP_MIN_LOG_LEVEL=2 TF_ENABLE_ONEDNN_OPTS=0 "$python" "$root/bazel/describe_tensorflow.py")
-settings+=$'\n'"CC=$compiler"
+settings+=$'\n'"CC=$compiler"$'\n'$(describe_cuda)
 
 sed 's/.*/common --repo_env="&"/' <<<"$settings" >"$output"
-echo "Configured for TensorFlow $(sed -n 's/^TSO_TF_VERSION=//p' <<<"$settings") with $compiler."
+setting() { sed -n "s/^$1=//p" <<<"$settings"; }
+cuda=$(setting TSO_CUDA_VERSION)
+echo "Configured for TensorFlow $(setting TSO_TF_VERSION), with $compiler and CUDA ${cuda:-off}."

@@ -5,6 +5,22 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
+
+import tf_sparse_ops as tso
+
+DEVICES = (
+    ["CPU", "GPU"]
+    if tso.build_info()["cuda"] and tf.config.list_physical_devices("GPU")
+    else ["CPU"]
+)
+
+
+@pytest.fixture(autouse=True, params=DEVICES)
+def device(request):
+    """Every test runs on each device that TensorFlow sees."""
+    with tf.device(request.param):
+        yield request.param
 
 
 @pytest.fixture

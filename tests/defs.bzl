@@ -2,7 +2,7 @@
 
 SIMD_LEVELS = ["avx512", "avx2", "baseline"]
 
-def pytest_test(name, files, deps = [], data = [], **kwargs):
+def pytest_test(name, files, deps = [], data = [], env = {}, **kwargs):
     """Runs test files in one process, as importing TensorFlow takes seconds.
 
     Args:
@@ -10,6 +10,7 @@ def pytest_test(name, files, deps = [], data = [], **kwargs):
       files: The test files.
       deps: Libraries that they need besides the package.
       data: Files that they read.
+      env: Their environment variables.
       **kwargs: Passed to py_test.
     """
     native.py_test(
@@ -19,6 +20,8 @@ def pytest_test(name, files, deps = [], data = [], **kwargs):
         args = ["$(rootpath {})".format(file) for file in files],
         data = data + ["//:pyproject.toml"],
         deps = deps + ["//tf_sparse_ops"],
+        # Several test processes share a GPU.
+        env = env | {"TF_FORCE_GPU_ALLOW_GROWTH": "true"},
         timeout = "long",
         **kwargs
     )

@@ -75,12 +75,15 @@ def digest(result):
     return hashlib.sha256(b"".join(tensor.numpy().tobytes() for tensor in tensors)).hexdigest()
 
 
-def test_one_two_and_five_threads_give_the_same_bits():
-    one, two, five = (json.loads(run_python(__file__, threads).stdout) for threads in (1, 2, 5))
+def test_one_two_and_five_threads_give_the_same_bits(device):
+    one, two, five = (
+        json.loads(run_python(__file__, threads, device).stdout) for threads in (1, 2, 5)
+    )
     assert len(one) == 17
     assert one == two == five
 
 
 if __name__ == "__main__":
     tf.config.threading.set_intra_op_parallelism_threads(int(sys.argv[1]))
-    print(json.dumps({name: digest(result) for name, result in results()}))
+    with tf.device(sys.argv[2]):
+        print(json.dumps({name: digest(result) for name, result in results()}))

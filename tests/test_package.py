@@ -1,5 +1,6 @@
 """Importing the package, and SavedModels that hold its ops."""
 
+import re
 import shutil
 
 import numpy as np
@@ -13,6 +14,7 @@ def test_build_info_describes_this_build():
     info = tso.build_info()
     assert set(info) == {"simd", "cuda", "tensorflow"}
     assert info["simd"] in ("avx512", "avx2", "baseline")
+    assert info["cuda"] is None or re.fullmatch(r"\d+\.\d+", info["cuda"])
     assert info["tensorflow"] == tf.__version__
 
 

@@ -156,6 +156,10 @@ def test_spoiled_inputs_give_a_result_or_an_error_that_changes_nothing(op):
     ],
 )
 def test_errors_name_the_argument(op, change, message):
+    # A variable has to be made on the device under test.
+    change = {
+        k: tf.Variable(v.numpy()) if isinstance(v, tf.Variable) else v for k, v in change.items()
+    }
     with invalid(message):
         call(op, valid_calls()[op] | change)
 

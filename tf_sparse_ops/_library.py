@@ -45,4 +45,4 @@ if _ask("tso_simd") is None:
 
 def build_info() -> dict[str, str | None]:
     """The instruction set in use, and the CUDA and TensorFlow versions of this build."""
-    return {"simd": _ask("tso_simd"), "cuda": None, "tensorflow": _TENSORFLOW_VERSION}
+    return {"simd": _ask("tso_simd"), "cuda": _ask("tso_cuda"), "tensorflow": _TENSORFLOW_VERSION}

@@ -3,3 +3,9 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//:__subpackages__"],
 )
+
+filegroup(
+    name = "headers",
+    srcs = glob(["*.h"]),
+    visibility = ["//cuda:__pkg__"],
+)

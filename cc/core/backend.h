@@ -4,25 +4,11 @@
 #include "cc/core/ftrl.h"
 #include "cc/core/hashed_bag.h"
 #include "cc/core/rank_attention.h"
+#include "cc/core/scratch.h"
 #include "cc/core/send_recv.h"
 #include "cc/core/stochastic_cast.h"
 
 namespace tso {
-
-// Device memory that is aligned to 64 bytes and lives until the op is done.
-class ScratchAllocator {
- public:
-  virtual ~ScratchAllocator() = default;
-
-  template <class T>
-  T* Allocate(int64_t count) {
-    CheckLimit("the number of temporary elements", count, INT64_MAX / sizeof(T));
-    return static_cast<T*>(AllocateBytes(count * sizeof(T)));
-  }
-
- private:
-  virtual void* AllocateBytes(int64_t bytes) = 0;  // Throws if there is no room.
-};
 
 // Every op on one device, for the length of one call. The caller checks shapes. The back end
 // checks what lies in device memory, and throws before it writes any result.

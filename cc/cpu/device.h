@@ -76,6 +76,7 @@ class Device {
   void Copy(const void* from, void* to, int64_t bytes) const { std::memcpy(to, from, bytes); }
 
   // Grouping. Keys are at most `num_keys`, and those equal to it sort last and join no run.
+  // Without `values`, each key's value is its position.
   Groups Group(Indices keys, int64_t num_keys, Indices values);
   Sorted Sort(Indices keys, uint32_t num_keys);
   const uint32_t* Count(Indices keys, int64_t num_keys);

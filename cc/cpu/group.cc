@@ -64,7 +64,8 @@ Groups Device::Group(Indices keys, int64_t num_keys, Indices values) {
   CountingSort(
       *this, AllocateHistograms(*this, keys.size, num_keys + 1),
       [=](int64_t i) { return keys.Word(i); },
-      [=](int64_t i, uint32_t position) { grouped[position] = values.Word(i); }, starts);
+      [=](int64_t i, uint32_t position) { grouped[position] = values.data ? values.Word(i) : i; },
+      starts);
   return {{starts, num_keys, keys.size}, grouped};
 }
 

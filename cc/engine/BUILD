@@ -4,3 +4,9 @@ cc_library(
     visibility = ["//:__subpackages__"],
     deps = ["//cc/core"],
 )
+
+filegroup(
+    name = "headers",
+    srcs = glob(["*.h"]),
+    visibility = ["//cuda:__pkg__"],
+)

@@ -40,8 +40,7 @@ PairRuns GroupPairs(Device& device, RankTable table, int64_t tile_rows, bool by_
     const int64_t target = by_neighbour ? table.Neighbour(pair) : table.Item(pair);
     return target / tile_rows * table.blocks() + block;
   });
-  const Groups pairs =
-      device.Group(IndicesOf(keys, size), num_keys, IndicesOf(Iota(device, size), size));
+  const Groups pairs = device.Group(IndicesOf(keys, size), num_keys, /*values=*/{});
   return {pairs.runs,
           Tabulate<uint32_t>(
               device, size, [=] TSO_HOST_DEVICE(int64_t e) { return table.Item(pairs.values[e]); }),

@@ -8,6 +8,7 @@ cc_library(
     deps = [
         "//cc/core",
         "//cc/cpu",
+        "//cuda",
         "@tensorflow//:framework",
     ],
     alwayslink = True,

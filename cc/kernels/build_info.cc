@@ -13,4 +13,13 @@ extern "C" {
   }
 }
 
+// The CUDA version built in, or null.
+[[gnu::visibility("default")]] const char* tso_cuda() {
+#ifdef TSO_CUDA_VERSION
+  return TSO_CUDA_VERSION;
+#else
+  return nullptr;
+#endif
+}
+
 }  // extern "C"

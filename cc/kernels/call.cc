@@ -107,11 +107,11 @@ const Tensor& Call::Output(int index, const TensorShape& shape) {
   return *tensor;
 }
 
-void* Call::AllocateBytes(int64_t bytes) {
-  Tensor& tensor = scratch_.emplace_back();
+std::shared_ptr<void> Call::AllocateBytes(int64_t bytes) {
+  const auto tensor = std::make_shared<Tensor>();
   ThrowIfError(
-      context_->allocate_temp(tensorflow::DT_UINT8, {std::max<int64_t>(bytes, 1)}, &tensor));
-  return tensor.data();
+      context_->allocate_temp(tensorflow::DT_UINT8, {std::max<int64_t>(bytes, 1)}, tensor.get()));
+  return {tensor, tensor->data()};
 }
 
 }  // namespace tso::kernels

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "cc/core/backend.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -55,10 +53,9 @@ class Call final : public ScratchAllocator {
   const Tensor& Output(int index, const TensorShape& shape);
 
  private:
-  void* AllocateBytes(int64_t bytes) override;
+  std::shared_ptr<void> AllocateBytes(int64_t bytes) override;
 
   tensorflow::OpKernelContext* context_;
-  std::vector<Tensor> scratch_;
   std::unique_ptr<Backend> backend_;
 };
 

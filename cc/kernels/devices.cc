@@ -1,9 +1,11 @@
 #include "cc/kernels/devices.h"
 
 #include "cc/cpu/backend.h"
+#include "cuda/backend.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
+#include "xla/stream_executor/stream.h"
 
 namespace tso::kernels {
 namespace {
@@ -33,6 +35,12 @@ class IntraOpPool final : public cpu::ThreadPool {
 
 std::unique_ptr<Backend> MakeBackend(tensorflow::OpKernelContext* context,
                                      ScratchAllocator& scratch) {
+#ifdef TSO_CUDA_VERSION
+  if (context->device()->tensorflow_accelerator_device_info()) {
+    stream_executor::Stream* stream = context->op_device_context()->stream();
+    return cuda::MakeBackend(scratch, stream->platform_specific_handle().stream);
+  }
+#endif
   return cpu::MakeBackend(scratch, std::make_unique<IntraOpPool>(context));
 }
 

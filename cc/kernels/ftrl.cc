@@ -37,7 +37,9 @@ class SparseApplyFtrl : public Kernel {
   }
 };
 
-const Registration kRegistration("Tso>SparseApplyFtrl", Make<SparseApplyFtrl>);
+const Registration kRegistration("Tso>SparseApplyFtrl", Make<SparseApplyFtrl>,
+                                 {"var", "accum", "linear", "lr", "l1", "l2", "lr_power",
+                                  "l2_shrinkage"});
 
 }  // namespace
 }  // namespace tso::kernels

@@ -208,10 +208,14 @@ class HashedPositions : public Kernel {
 };
 
 const Registration kRegistrations[] = {
-    {"Tso>HashedBag", Make<HashedBag>},         {"Tso>ResourceHashedBag", Make<HashedBag>},
-    {"Tso>HashedBagGrad", Make<HashedBagGrad>}, {"Tso>HashedBagMaxGrad", Make<HashedBagMaxGrad>},
-    {"Tso>HashedBagDots", Make<HashedBagDots>}, {"Tso>ResourceHashedBagDots", Make<HashedBagDots>},
-    {"Tso>BagSizes", Make<BagSizes>},           {"Tso>HashedPositions", Make<HashedPositions>},
+    {"Tso>HashedBag", Make<HashedBag>, {"padding_id"}},
+    {"Tso>ResourceHashedBag", Make<HashedBag>, {"weights", "padding_id"}},
+    {"Tso>HashedBagGrad", Make<HashedBagGrad>, {"pool_shape", "padding_id"}},
+    {"Tso>HashedBagMaxGrad", Make<HashedBagMaxGrad>, {"pool_shape"}},
+    {"Tso>HashedBagDots", Make<HashedBagDots>, {"padding_id"}},
+    {"Tso>ResourceHashedBagDots", Make<HashedBagDots>, {"weights", "padding_id"}},
+    {"Tso>BagSizes", Make<BagSizes>, {"padding_id"}},
+    {"Tso>HashedPositions", Make<HashedPositions>, {"pool_shape", "padding_id"}},
 };
 
 }  // namespace

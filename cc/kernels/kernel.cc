@@ -17,7 +17,18 @@ void Kernel::Compute(tensorflow::OpKernelContext* context) {
   }
 }
 
-Registration::Registration(const char* op, KernelFactory factory) {
+Registration::Registration(const char* op, KernelFactory factory,
+                           std::initializer_list<const char*> host_inputs)
+    : Registration(CpuOnly{}, op, factory) {
+#ifdef TSO_CUDA_VERSION
+  tensorflow::KernelDefBuilder on_gpu(op);
+  on_gpu.Device(tensorflow::DEVICE_GPU);
+  for (const char* input : host_inputs) on_gpu.HostMemory(input);
+  tensorflow::kernel_factory::OpKernelRegistrar(on_gpu.Build(), op, factory);
+#endif
+}
+
+Registration::Registration(CpuOnly, const char* op, KernelFactory factory) {
   tensorflow::kernel_factory::OpKernelRegistrar(
       tensorflow::KernelDefBuilder(op).Device(tensorflow::DEVICE_CPU).Build(), op, factory);
 }

@@ -43,9 +43,14 @@ tensorflow::OpKernel* Make(Construction* construction) {
   return new K(construction);
 }
 
+struct CpuOnly {};
+
 // Registers a kernel when the library loads.
 struct Registration {
-  Registration(const char* op, KernelFactory factory);
+  // On a GPU, the inputs that the kernel reads itself are in host memory.
+  Registration(const char* op, KernelFactory factory,
+               std::initializer_list<const char*> host_inputs = {});
+  Registration(CpuOnly, const char* op, KernelFactory factory);
 };
 
 }  // namespace tso::kernels

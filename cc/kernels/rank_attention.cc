@@ -89,7 +89,7 @@ const Registration kRegistrations[] = {
     {"Tso>RankAttention", Make<RankAttention>},
     {"Tso>RankAttentionInputGrad", Make<RankAttentionInputGrad>},
     {"Tso>RankAttentionParamGrad", Make<RankAttentionParamGrad>},
-    {"Tso>MakeRankOffset", Make<MakeRankOffset>},
+    {CpuOnly{}, "Tso>MakeRankOffset", Make<MakeRankOffset>},
 };
 
 }  // namespace

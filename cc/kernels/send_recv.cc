@@ -60,8 +60,8 @@ class SendRecvExtremeGrad : public Kernel {
 };
 
 const Registration kRegistrations[] = {
-    {"Tso>SendRecv", Make<SendRecv>},
-    {"Tso>SendRecvMeanGrad", Make<SendRecvMeanGrad>},
+    {"Tso>SendRecv", Make<SendRecv>, {"out_size"}},
+    {"Tso>SendRecvMeanGrad", Make<SendRecvMeanGrad>, {"num_src"}},
     {"Tso>SendRecvExtremeGrad", Make<SendRecvExtremeGrad>},
 };
 

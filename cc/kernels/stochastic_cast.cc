@@ -32,7 +32,7 @@ class Cast : public Kernel {
 };
 
 const Registration kRegistrations[] = {
-    {"Tso>StochasticCast", Make<Cast<true>>},
+    {"Tso>StochasticCast", Make<Cast<true>>, {"key", "counter"}},
     {"Tso>NearestCast", Make<Cast<false>>},
 };
 

@@ -1,6 +1,6 @@
 load("//tests:defs.bzl", "SIMD_LEVELS")
 
-package(default_visibility = ["//cuda:__subpackages__"])
+package(default_visibility = ["//tests/cuda:__pkg__"])
 
 cc_library(
     name = "harness",
@@ -29,7 +29,6 @@ cc_library(
     ),
     hdrs = [
         "arrays.h",
-        "host_memory.h",
         "rig.h",
     ],
     deps = [":harness"],

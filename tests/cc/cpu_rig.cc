@@ -1,7 +1,9 @@
+#include <cstring>
+#include <new>
 #include <thread>
 
 #include "cc/cpu/backend.h"
-#include "tests/cc/host_memory.h"
+#include "tests/cc/rig.h"
 
 namespace tso::testing {
 namespace {
@@ -23,9 +25,21 @@ class FreshThreads : public cpu::ThreadPool {
   int size_;
 };
 
+class DirtyScratch : public ScratchAllocator {
+  std::shared_ptr<void> AllocateBytes(int64_t bytes) override {
+    const std::shared_ptr<char> memory = AllocateShared(bytes);
+    std::memset(memory.get(), kDirtyByte, bytes);
+    return memory;
+  }
+};
+
 }  // namespace
 
-std::shared_ptr<char> AllocateShared(int64_t bytes) { return AllocateAligned(bytes); }
+std::shared_ptr<char> AllocateShared(int64_t bytes) {
+  static constexpr std::align_val_t kAlignment{64};
+  return {static_cast<char*>(operator new(bytes, kAlignment)),
+          [](char* memory) { operator delete(memory, kAlignment); }};
+}
 
 void RunOnDevice(int attempt, const std::function<void(Backend&)>& op) {
   DirtyScratch scratch;

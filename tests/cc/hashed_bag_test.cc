@@ -190,6 +190,10 @@ TEST(HashedBagSplitsLongBags) {
   }
 }
 
+TEST(HashedBagSumsACrowdedPoolInSlabs) {
+  Check({DType::kFloat32, 700, 1, 40, Integers(270, 100), Combiner::kMean, true});
+}
+
 TEST(HashedBagTakesEmptyInput) {
   for (Combiner combiner : kPooling) {
     Check({DType::kFloat32, 4, 2, 4, {}, combiner});

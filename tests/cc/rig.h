@@ -8,6 +8,9 @@
 
 namespace tso::testing {
 
+// Scratch starts out full of this, to expose code that counts on zeros.
+inline constexpr int kDirtyByte = 0xAB;
+
 // Memory that both the host and the device can reach. Pages cost nothing until they are touched.
 std::shared_ptr<char> AllocateShared(int64_t bytes);
 

@@ -94,7 +94,7 @@ TEST(SendRecvMatchesALoopAtAwkwardWidths) {
 }
 
 TEST(SendRecvSplitsLongRuns) {
-  const Graph graph = WithInDegrees({3, 256, 257, 0, 1024, 1025, 2048, 9000, 1}, 7);
+  const Graph graph = WithInDegrees({3, 256, 257, 0, 1024, 1025, 2048, 17000, 1}, 7);
   CheckEveryReduction(graph, DType::kBFloat16, 8);
   CheckEveryReduction(graph, DType::kFloat64, 3);
 }

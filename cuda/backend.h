@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "cc/core/backend.h"
+
+namespace tso::cuda {
+
+// All work goes on `stream`, a cudaStream_t. Scratch is given back while kernels may still use it,
+// so the allocator must hand it only to later work on the same stream, as TensorFlow's does.
+std::unique_ptr<Backend> MakeBackend(ScratchAllocator& scratch, void* stream);
+
+}  // namespace tso::cuda

@@ -1,0 +1,150 @@
+// The primitives of cc/cpu/device.h, which describes them, on a CUDA stream.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <functional>
+#include <vector>
+
+#include "cc/engine/steps.h"
+
+namespace tso::cuda {
+
+inline constexpr int kBlockThreads = 256;
+inline constexpr int kWarpThreads = 32;
+
+void ThrowIfFailed(cudaError_t status);
+
+__device__ inline int64_t ThreadNumber() {
+  return int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
+}
+
+template <class Visitor>
+__global__ void ForEachKernel(int64_t size, Visitor visit) {
+  for (int64_t i = ThreadNumber(); i < size; i += int64_t{gridDim.x} * kBlockThreads) visit(i);
+}
+
+// All that the host reads back. A fault is a check's number above a position, so the least is the
+// one that the CPU would have met first.
+struct Report {
+  static constexpr int kPositionBits = 40;
+  static constexpr unsigned long long kNoFault = ~0ull;
+
+  unsigned long long fault;
+  uint32_t count;
+};
+
+template <class Predicate>
+struct ReportFault {
+  Predicate holds;
+  unsigned long long check;
+  Report* report;
+
+  __device__ void operator()(int64_t i) const {
+    if (!holds(i)) atomicMin(&report->fault, check << Report::kPositionBits | i);
+  }
+};
+
+struct HasFault {
+  const Report* report;
+
+  TSO_HOST_DEVICE bool operator()() const { return report && report->fault != Report::kNoFault; }
+};
+
+class Device {
+ public:
+  // The rows that one block of threads sums in shared memory.
+  static constexpr int64_t kPairTileRows = 64;
+
+  Device(ScratchAllocator& scratch, cudaStream_t stream) : scratch_(scratch), stream_(stream) {}
+
+  ScratchAllocator& scratch() { return scratch_; }
+
+  template <class Visitor>
+  void ForEach(int64_t size, Visitor visit) {
+    constexpr int64_t kMaxBlocks = 1 << 20;
+    Launch(ForEachKernel<Visitor>, Min(CeilDiv(size, kBlockThreads), kMaxBlocks), 1, size, visit);
+  }
+
+  template <class Predicate, class Describe>
+  void Require(int64_t size, Predicate holds, Describe describe) {
+    if (size == 0) return;
+    ForEach(size, ReportFault<Predicate>{holds, unconfirmed_.size(), report()});
+    unconfirmed_.emplace_back(describe);
+  }
+
+  HasFault Failed() const { return {report_}; }
+
+  int64_t Confirm(const uint32_t* count = nullptr);
+
+  template <class T>
+  T Fetch(const T* value) {
+    T copy;
+    ReadBack(value, &copy, sizeof(T));
+    return copy;
+  }
+
+  void Copy(const void* from, void* to, int64_t bytes);
+
+  Groups Group(Indices keys, int64_t num_keys, Indices values);
+  Sorted Sort(Indices keys, uint32_t num_keys);
+  const uint32_t* Count(Indices keys, int64_t num_keys);
+  const uint32_t* RunOfEachEntry(const Runs& runs);
+
+  template <class Predicate>
+  Selection Select(int64_t size, Predicate chosen) {
+    uint32_t* flags = engine::Tabulate<uint32_t>(
+        *this, size + 1, [=] TSO_HOST_DEVICE(int64_t i) { return i < size && chosen(i); });
+    return SelectFlagged(flags, size);
+  }
+
+  void Reduce(const Gather& gather, Reduction reduction, Matrix out);
+  void SumMatching(const Gather& gather, ConstMatrix row_keys, ConstMatrix run_keys, Matrix out);
+  void StepFtrl(const Gather& grads, const uint32_t* rows, FtrlState state, FtrlSettings settings);
+
+  void SumBags(const PoolBagsArgs& args, const Runs& bags, const void* divisors);
+  void MaxBags(const PoolBagsArgs& args, const Runs& bags);
+  void DotIds(const BagDotsArgs& args, const uint32_t* bag_of);
+  DensePoolGrad SumIntoPool(const IdGrads& grads);
+
+  void MultiplyPairs(const PairRuns& pairs, const RankAttentionArgs& args);
+  void SumOuterProducts(const PairRuns& pairs, const RankBlocksGradArgs& args);
+
+  void Cast(const CastArgs& args);
+
+  // What follows is for the GPU's own kernels.
+
+  // Launches blocks of kBlockThreads. The kernel must stride over what passes the limit of y.
+  template <class... Params, class... Args>
+  void Launch(void (*kernel)(Params...), int64_t blocks_x, int64_t blocks_y, const Args&... args) {
+    if (blocks_x == 0 || blocks_y == 0) return;
+    CheckLimit("the number of thread blocks", blocks_x);
+    cudaLaunchConfig_t config{};
+    config.gridDim = dim3(blocks_x, Min<int64_t>(blocks_y, 65535));
+    config.blockDim = dim3(kBlockThreads);
+    config.stream = stream_;
+    ThrowIfFailed(cudaLaunchKernelEx(&config, kernel, args...));
+  }
+
+  template <class T>
+  T* AllocateZeros(int64_t size) {
+    T* zeros = scratch_.Allocate<T>(size);
+    ThrowIfFailed(cudaMemsetAsync(zeros, 0, size * sizeof(T), stream_));
+    return zeros;
+  }
+
+  // `flags` has one more element than `size`, and is overwritten.
+  Selection SelectFlagged(uint32_t* flags, int64_t size);
+
+ private:
+  Report* report();
+  void ReadBack(const void* from, void* to, int64_t bytes);
+  Sorted SortPairs(Indices keys, Indices values, uint32_t max_key);
+
+  ScratchAllocator& scratch_;
+  cudaStream_t stream_;
+  Report* report_ = nullptr;
+  std::vector<std::function<std::string(int64_t)>> unconfirmed_;
+};
+
+}  // namespace tso::cuda

@@ -1,0 +1,38 @@
+// Reading an id's vector out of the pool. Each thread hashes for itself: that takes less time than
+// the load which it leads to.
+#pragma once
+
+#include "cc/core/hashed_bag.h"
+#include "cuda/packs.cuh"
+
+namespace tso::cuda {
+
+template <class T>
+struct PoolReader {
+  BagIds ids;
+  PoolLayout layout;
+  ConstMatrix pool;
+
+  // Columns are below 2^31, and 32-bit division is several times faster.
+  __device__ uint32_t Block() const { return Min<int64_t>(layout.block, INT32_MAX); }
+
+  __device__ uint32_t Slot(int64_t i, uint32_t col) const {
+    return ids.IsPadding(i) ? kNoSlot : layout.hash(ids.values[i], col / Block());
+  }
+
+  template <int kSize>
+  __device__ Pack<Accum<T>, kSize> Values(uint32_t slot, uint32_t col) const {
+    return LoadWide<kSize>(pool.Row<T>(slot) + col % Block());
+  }
+};
+
+// Calls `visit(T{}, pack size)`, for a pool and a matrix with one row per bag.
+template <class Visitor>
+void VisitPool(ConstMatrix pool, ConstMatrix per_bag, Visitor visit) {
+  VisitFloat(pool.dtype, [&](auto element) {
+    VisitPackSize<decltype(element)>({pool.cols, per_bag.cols}, {pool.data, per_bag.data},
+                                     [&](auto size) { visit(element, size); });
+  });
+}
+
+}  // namespace tso::cuda

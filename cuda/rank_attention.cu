@@ -1,0 +1,204 @@
+// Rank attention as tiled products, whose operands are gathered straight into shared memory.
+#include <algorithm>
+
+#include "cuda/device.cuh"
+
+namespace tso::cuda {
+namespace {
+
+// One block of threads computes `left [kRows, depth] @ right [depth, kCols]`.
+template <class A>
+struct TileProduct {
+  static constexpr int kRows = 32, kDepth = 32, kCols = 256 / sizeof(A);
+  static constexpr int kSide = 16;  // The threads form a square.
+  static constexpr int kOwnRows = kRows / kSide, kOwnCols = kCols / kSide;
+
+  // The odd row lengths keep a transposing write from landing on one bank.
+  struct Shared {
+    A left[kDepth][kRows + 1];
+    A right[kDepth][kCols + 1];
+  };
+
+  A sums[kOwnRows][kOwnCols] = {};
+
+  // Calls `visit(row, col, sum)` for the sums that this thread holds.
+  template <class Visitor>
+  __device__ void ForEachSum(Visitor visit) {
+#pragma unroll
+    for (int r = 0; r < kOwnRows; ++r) {
+#pragma unroll
+      for (int c = 0; c < kOwnCols; ++c)
+        visit(threadIdx.x / kSide + r * kSide, threadIdx.x % kSide + c * kSide, sums[r][c]);
+    }
+  }
+
+  // Neighbouring threads read neighbouring elements: along the depth, or else across it.
+  template <int kWidth, class Read>
+  __device__ static void Stage(A (&to)[kDepth][kWidth + 1], bool along_depth, int64_t first,
+                               int64_t depth, int64_t width, Read read) {
+#pragma unroll
+    for (int round = 0; round < kDepth * kWidth / kBlockThreads; ++round) {
+      const int cell = round * kBlockThreads + threadIdx.x;
+      const int k = along_depth ? cell % kDepth : cell / kWidth;
+      const int i = along_depth ? cell / kDepth : cell % kWidth;
+      to[k][i] = first + k < depth && i < width ? Widen(*read(first + k, i)) : A(0);
+    }
+  }
+
+  // `left(k, row)` and `right(k, col)` point at elements. Shared memory is free again on return.
+  template <class Left, class Right>
+  __device__ void Add(Shared& shared, int64_t depth, int64_t rows, int64_t cols, Left left,
+                      bool left_along_depth, Right right, bool right_along_depth) {
+    for (int64_t first = 0; first < depth; first += kDepth) {
+      Stage<kRows>(shared.left, left_along_depth, first, depth, rows, left);
+      Stage<kCols>(shared.right, right_along_depth, first, depth, cols, right);
+      __syncthreads();
+#pragma unroll 8
+      for (int k = 0; k < kDepth; ++k) {
+        ForEachSum([&](int row, int col, A& sum) {
+          sum = std::fma(shared.left[k][row], shared.right[k][col], sum);
+        });
+      }
+      __syncthreads();
+    }
+  }
+};
+
+// Adds the products of one batch of pairs to the rows that they belong to. Several may share a row,
+// so each element has one owner, which takes them in order.
+template <class A, class Tile = TileProduct<A>>
+__device__ void AddToTargets(Tile& product, typename Tile::Shared& shared, const uint32_t* targets,
+                             int count, A (&sums)[Device::kPairTileRows][Tile::kCols]) {
+  static_assert(Tile::kRows <= Tile::kDepth, "the products reuse the room of the right operand");
+  constexpr int kOwners = kBlockThreads / Tile::kCols;
+  product.ForEachSum([&](int row, int col, A& sum) { shared.right[row][col] = sum; });
+  __syncthreads();
+  const int col = threadIdx.x % Tile::kCols, owner = threadIdx.x / Tile::kCols;
+  for (int pair = 0; pair < count; ++pair) {
+    const int row = targets[pair] % Device::kPairTileRows;
+    if (row % kOwners == owner) sums[row][col] += shared.right[pair][col];
+  }
+  __syncthreads();
+}
+
+// A block of threads owns a tile of the output, and goes through the weight blocks in order.
+template <class T>
+__global__ void MultiplyPairsKernel(PairRuns pairs, RankAttentionArgs args) {
+  using A = Accum<T>;
+  using Tile = TileProduct<A>;
+  constexpr int kTileRows = Device::kPairTileRows, kOwners = kBlockThreads / Tile::kCols;
+  __shared__ typename Tile::Shared shared;
+  __shared__ A sums[kTileRows][Tile::kCols];
+
+  const int64_t depth = args.x.cols, width = args.out.cols, blocks = args.table.blocks();
+  const uint32_t* sources = args.transposed ? pairs.items : pairs.neighbours;
+  const uint32_t* targets = args.transposed ? pairs.neighbours : pairs.items;
+  const int64_t depth_step = args.transposed ? 1 : width, col_step = args.transposed ? depth : 1;
+  // A thread clears, adds to and stores the same elements of `sums`, so they need no barrier.
+  const int own_col = threadIdx.x % Tile::kCols, owner = threadIdx.x / Tile::kCols;
+
+  for (int64_t first_col = int64_t{blockIdx.y} * Tile::kCols; first_col < width;
+       first_col += gridDim.y * Tile::kCols) {
+    for (int row = owner; row < kTileRows; row += kOwners) sums[row][own_col] = 0;
+    for (int64_t block = 0; block < blocks; ++block) {
+      const uint32_t* run = pairs.runs.starts + blockIdx.x * blocks + block;
+      const T* weights = args.blocks.Row<T>(0) + block * depth * width + first_col * col_step;
+      for (int64_t e = run[0]; e < run[1]; e += Tile::kRows) {
+        const int count = Min<int64_t>(run[1] - e, Tile::kRows);
+        Tile product;
+        product.Add(
+            shared, depth, count, width - first_col,
+            [&](int64_t k, int pair) { return args.x.Row<T>(sources[e + pair]) + k; }, true,
+            [&](int64_t k, int col) { return weights + k * depth_step + col * col_step; },
+            args.transposed);
+        AddToTargets<A>(product, shared, targets + e, count, sums);
+      }
+    }
+    for (int row = owner; row < kTileRows; row += kOwners) {
+      const int64_t item = int64_t{blockIdx.x} * kTileRows + row;
+      if (item < args.out.rows && first_col + own_col < width) {
+        args.out.Row<T>(item)[first_col + own_col] = Narrow<T>(sums[row][own_col]);
+      }
+    }
+  }
+}
+
+// A block of threads sums one of `parts` stretches of a weight block's pairs, for one tile.
+template <class T>
+__global__ void SumOuterProductsKernel(PairRuns pairs, RankBlocksGradArgs args, int64_t parts,
+                                       Accum<T>* partials) {
+  using A = Accum<T>;
+  using Tile = TileProduct<A>;
+  __shared__ typename Tile::Shared shared;
+
+  const int64_t features = args.x.cols, width = args.out.cols,
+                bands = CeilDiv(features, Tile::kRows);
+  const int64_t part = blockIdx.x % parts, block = blockIdx.x / parts / bands;
+  const int64_t first_row = blockIdx.x / parts % bands * Tile::kRows;
+  const int64_t length = pairs.runs.Length(block),
+                begin = pairs.runs.starts[block] + length * part / parts;
+  const int64_t count = length * (part + 1) / parts - length * part / parts;
+  A* out = partials + part * args.out.size() + (block * features + first_row) * width;
+
+  for (int64_t first_col = int64_t{blockIdx.y} * Tile::kCols; first_col < width;
+       first_col += gridDim.y * Tile::kCols) {
+    Tile product;
+    product.Add(
+        shared, count, features - first_row, width - first_col,
+        [&](int64_t k, int row) {
+          return args.x.Row<T>(pairs.neighbours[begin + k]) + first_row + row;
+        },
+        false,
+        [&](int64_t k, int col) {
+          return args.grad.Row<T>(pairs.items[begin + k]) + first_col + col;
+        },
+        false);
+    product.ForEachSum([&](int row, int col, A& sum) {
+      if (first_row + row < features && first_col + col < width)
+        out[row * width + first_col + col] = sum;
+    });
+  }
+}
+
+template <class T>
+struct AddParts {
+  const Accum<T>* partials;
+  int64_t parts;
+  Matrix out;
+
+  __device__ void operator()(int64_t cell) const {
+    Accum<T> sum = 0;
+    for (int64_t part = 0; part < parts; ++part) sum += partials[part * out.size() + cell];
+    out.Row<T>(0)[cell] = Narrow<T>(sum);
+  }
+};
+
+}  // namespace
+
+void Device::MultiplyPairs(const PairRuns& pairs, const RankAttentionArgs& args) {
+  VisitFloat(args.x.dtype, [&](auto element) {
+    using T = decltype(element);
+    Launch(MultiplyPairsKernel<T>, CeilDiv(args.out.rows, kPairTileRows),
+           CeilDiv(args.out.cols, TileProduct<Accum<T>>::kCols), pairs, args);
+  });
+}
+
+void Device::SumOuterProducts(const PairRuns& pairs, const RankBlocksGradArgs& args) {
+  if (args.out.size() == 0) return;
+  // There are too few tiles to fill a GPU, so the pairs are split too, as far as memory allows.
+  constexpr int64_t kPairsPerPart = 256, kMaxParts = 256, kMaxPartials = 1 << 23;
+  const int64_t blocks = args.table.blocks();
+  const int64_t parts = std::max<int64_t>(std::min({args.table.pairs() / blocks / kPairsPerPart,
+                                                    kMaxPartials / args.out.size(), kMaxParts}),
+                                          1);
+  VisitFloat(args.x.dtype, [&](auto element) {
+    using T = decltype(element);
+    using Tile = TileProduct<Accum<T>>;
+    auto* partials = scratch_.Allocate<Accum<T>>(parts * args.out.size());
+    Launch(SumOuterProductsKernel<T>, blocks * CeilDiv(args.x.cols, Tile::kRows) * parts,
+           CeilDiv(args.out.cols, Tile::kCols), pairs, args, parts, partials);
+    ForEach(args.out.size(), AddParts<T>{partials, parts, args.out});
+  });
+}
+
+}  // namespace tso::cuda

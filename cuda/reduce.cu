@@ -1,0 +1,63 @@
+// Reductions of gathered rows: message passing, and most gradients.
+#include "cuda/reduce.cuh"
+
+namespace tso::cuda {
+namespace {
+
+template <class T, int kSize>
+struct MatchingFold : PackFold<T, kSize, SumReducer> {
+  Gather gather;
+  ConstMatrix row_keys, run_keys;
+
+  __device__ auto Load(int64_t run, int64_t entry, int64_t col) const {
+    const uint32_t row = gather.rows[entry];
+    auto values = LoadWide<kSize>(gather.table.Row<T>(row) + col);
+    const auto theirs = LoadWide<kSize>(row_keys.Row<T>(row) + col);
+    const auto ours = LoadWide<kSize>(run_keys.Row<T>(run) + col);
+    for (int i = 0; i < kSize; ++i) values[i] = theirs[i] == ours[i] ? values[i] : 0;
+    return values;
+  }
+};
+
+template <class T>
+struct StoreRun {
+  Runs runs;
+  bool mean;
+  Matrix out;
+
+  template <class State>
+  __device__ void operator()(int64_t run, int64_t col, const State& state) const {
+    const int64_t length = runs.Length(run);
+    StoreQuotient(state, mean ? length : length > 0, out.Row<T>(run) + col);
+  }
+};
+
+}  // namespace
+
+void Device::Reduce(const Gather& gather, Reduction reduction, Matrix out) {
+  Visit<Float16, BFloat16, float, double, int32_t, int64_t>(out.dtype, [&](auto element) {
+    using T = decltype(element);
+    VisitPackSize<T>({out.cols}, {gather.table.data, out.data}, [&](auto size) {
+      VisitReducer(reduction, [&](auto reducer) {
+        using Fold = RowFold<T, decltype(size)::value, decltype(reducer)>;
+        ReduceRuns(*this, gather.runs, out.cols, Fold{{}, gather},
+                   StoreRun<T>{gather.runs, reduction == Reduction::kMean, out});
+      });
+    });
+  });
+}
+
+void Device::SumMatching(const Gather& gather, ConstMatrix row_keys, ConstMatrix run_keys,
+                         Matrix out) {
+  VisitFloat(out.dtype, [&](auto element) {
+    using T = decltype(element);
+    VisitPackSize<T>(
+        {out.cols}, {gather.table.data, row_keys.data, run_keys.data, out.data}, [&](auto size) {
+          ReduceRuns(*this, gather.runs, out.cols,
+                     MatchingFold<T, decltype(size)::value>{{}, gather, row_keys, run_keys},
+                     StoreRun<T>{gather.runs, false, out});
+        });
+  });
+}
+
+}  // namespace tso::cuda

@@ -1,0 +1,169 @@
+// The reducing half of the engine. A team of up to a warp takes a run, and each of its threads
+// folds one pack of columns in the order of the entries, so no thread waits for another.
+//
+// A Fold has a State, and
+//   State Identity();
+//   State Load(run, entry, col);
+//   void Merge(State& state, const State& later);
+// A Finish is called as `finish(run, col, state)`.
+#pragma once
+
+#include "cuda/device.cuh"
+#include "cuda/packs.cuh"
+
+namespace tso::cuda {
+
+// Longer runs are folded in chunks by many teams. Their states are merged a bundle at a time first,
+// which leaves little to do in sequence even when one run holds every entry.
+inline constexpr int kChunk = 256;
+inline constexpr int kChunksPerBundle = 64;
+
+// How threads are dealt out: a team to each task, and a thread to each pack of a row.
+struct Teams {
+  int64_t packs;
+  int size_bits = 0;
+
+  explicit Teams(int64_t packs_per_row) : packs(packs_per_row) {
+    while (size() < Min<int64_t>(packs, kWarpThreads)) ++size_bits;
+  }
+
+  __host__ __device__ int size() const { return 1 << size_bits; }
+  int64_t BlocksFor(int64_t tasks) const { return CeilDiv(tasks << size_bits, kBlockThreads); }
+  int64_t ColumnTiles() const { return CeilDiv(packs, size()); }
+
+  __device__ int64_t Task() const { return ThreadNumber() >> size_bits; }
+  __device__ int64_t FirstPack() const {
+    return blockIdx.y * size() + (threadIdx.x & (size() - 1));
+  }
+  __device__ int64_t PackStride() const { return gridDim.y * size(); }
+};
+
+// Merges `load(begin)` to `load(end - 1)` into `state`, with several loads in flight.
+template <class Fold, class State, class Load>
+__device__ State MergeRange(const Fold& fold, State state, int64_t begin, int64_t end, Load load) {
+  constexpr int kInFlight = 4;
+  for (; begin + kInFlight <= end; begin += kInFlight) {
+    State loaded[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) loaded[i] = load(begin + i);
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) fold.Merge(state, loaded[i]);
+  }
+#pragma unroll 1
+  for (; begin < end; ++begin) fold.Merge(state, load(begin));
+  return state;
+}
+
+template <class Fold>
+struct Folding {
+  using State = typename Fold::State;
+
+  Runs runs;
+  Teams teams;
+  Fold fold;
+  State* partials;  // [chunk number, pack]
+  int bundle;       // How many chunks one merged partial stands for.
+
+  __host__ __device__ int64_t MaxChunks() const { return runs.max_entries / kChunk; }
+
+  __device__ int64_t WholeChunks(int64_t run) const {
+    return runs.Length(run) > kChunk ? runs.Length(run) / kChunk : 0;
+  }
+
+  __device__ State OfEntries(int64_t run, int64_t begin, int64_t end, int64_t pack) const {
+    return MergeRange(fold, fold.Identity(), begin, end,
+                      [&](int64_t entry) { return fold.Load(run, entry, pack * Fold::kPackSize); });
+  }
+
+  __device__ State OfPartials(int64_t first, int64_t count, int step, int64_t pack) const {
+    return MergeRange(fold, fold.Identity(), 0, count,
+                      [&](int64_t i) { return partials[(first + i * step) * teams.packs + pack]; });
+  }
+};
+
+// Folds each whole chunk, or with kBundles merges each bundle of them into its first.
+template <bool kBundles, class Fold>
+__global__ void FoldChunks(Folding<Fold> f) {
+  const int64_t number = f.teams.Task();
+  if (number >= f.MaxChunks()) return;
+  const Chunk chunk = FindChunk<kChunk>(f.runs, number);
+  if (chunk.run < 0) return;
+  const int64_t place = (chunk.begin - f.runs.starts[chunk.run]) / kChunk;
+  if (kBundles && place % kChunksPerBundle != 0) return;
+  for (int64_t pack = f.teams.FirstPack(); pack < f.teams.packs; pack += f.teams.PackStride()) {
+    auto& partial = f.partials[number * f.teams.packs + pack];
+    if constexpr (kBundles) {
+      partial = f.OfPartials(
+          number, Min<int64_t>(f.WholeChunks(chunk.run) - place, kChunksPerBundle), 1, pack);
+    } else {
+      partial = f.OfEntries(chunk.run, chunk.begin, chunk.begin + kChunk, pack);
+    }
+  }
+}
+
+template <class Fold, class Finish>
+__global__ void FinishRuns(Folding<Fold> f, Finish finish) {
+  const int64_t run = f.teams.Task();
+  if (run >= f.runs.count) return;
+  const int64_t begin = f.runs.starts[run], chunks = f.WholeChunks(run);
+  for (int64_t pack = f.teams.FirstPack(); pack < f.teams.packs; pack += f.teams.PackStride()) {
+    auto state = f.OfEntries(run, begin + chunks * kChunk, f.runs.starts[run + 1], pack);
+    if (chunks > 0) {
+      const auto rest = state;
+      state = f.OfPartials(begin / kChunk, CeilDiv(chunks, f.bundle), f.bundle, pack);
+      f.fold.Merge(state, rest);
+    }
+    finish(run, pack * Fold::kPackSize, state);
+  }
+}
+
+template <class Fold, class Finish>
+void ReduceRuns(Device& device, const Runs& runs, int64_t width, Fold fold, Finish finish) {
+  if (runs.count == 0 || width == 0) return;
+  const Teams teams(width / Fold::kPackSize);
+  Folding<Fold> folding{runs, teams, fold, nullptr, 1};
+  const int64_t chunks = folding.MaxChunks();
+  folding.partials = device.scratch().Allocate<typename Fold::State>(chunks * teams.packs);
+  device.Launch(FoldChunks<false, Fold>, teams.BlocksFor(chunks), teams.ColumnTiles(), folding);
+  if (chunks > kChunksPerBundle) {
+    folding.bundle = kChunksPerBundle;
+    device.Launch(FoldChunks<true, Fold>, teams.BlocksFor(chunks), teams.ColumnTiles(), folding);
+  }
+  device.Launch(FinishRuns<Fold, Finish>, teams.BlocksFor(runs.count), teams.ColumnTiles(), folding,
+                finish);
+}
+
+// The part of a Fold whose state is one pack, combined lane by lane.
+template <class T, int kSize, class Reducer>
+struct PackFold {
+  using State = Pack<Accum<T>, kSize>;
+  static constexpr int kPackSize = kSize;
+
+  __device__ State Identity() const {
+    return State::Filled(Reducer::template Identity<Accum<T>>());
+  }
+
+  __device__ void Merge(State& state, const State& later) const {
+    for (int i = 0; i < kSize; ++i) state[i] = Reducer::Combine(state[i], later[i]);
+  }
+
+  __device__ static State Weighted(State values, const void* weights, int64_t entry) {
+    if (std::is_same_v<Reducer, SumReducer> && weights) {
+      const Accum<T> weight = static_cast<const Accum<T>*>(weights)[entry];
+      for (int i = 0; i < kSize; ++i) values[i] *= weight;
+    }
+    return values;
+  }
+};
+
+template <class T, int kSize, class Reducer = SumReducer>
+struct RowFold : PackFold<T, kSize, Reducer> {
+  Gather gather;
+
+  __device__ auto Load(int64_t, int64_t entry, int64_t col) const {
+    return this->Weighted(LoadWide<kSize>(gather.table.Row<T>(gather.rows[entry]) + col),
+                          gather.weights, entry);
+  }
+};
+
+}  // namespace tso::cuda

@@ -1,0 +1,63 @@
+"""Times the kernels beside PyTorch on the same bytes. run.py calls it: LIBRARY DEVICE OP..."""
+
+import statistics
+import sys
+import time
+
+import torch
+from bridge import Kernels
+from workloads import WORKLOADS, Race, Step
+
+
+def milliseconds(step: Step, on_gpu: bool) -> float:
+    """The median over batches of calls, by the host's clock, so that waits and launches count."""
+    if not on_gpu:
+        batches, calls = 1, 1
+    else:
+        batches, calls = 5, 10
+        for _ in range(3):
+            step()
+    times = []
+    for _ in range(batches):
+        if on_gpu:
+            torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            step()
+        if on_gpu:
+            torch.cuda.synchronize()
+        times.append(1000 * (time.perf_counter() - start) / calls)
+    return statistics.median(times)
+
+
+def report(race: Race, on_gpu: bool) -> bool:
+    agrees = race.agrees()
+    ours = milliseconds(race.ours, on_gpu)
+    theirs, peer = min((milliseconds(step, on_gpu), name) for name, step in race.peers.items())
+    ratio = theirs / ours * race.peer_share
+    print(
+        f"{race.name:<34}{ours:>9.3f}{race.bytes_moved / ours / 1e6:>8.0f}{theirs:>10.3f}"
+        f"{ratio:>7.2f}{race.target:>8.2f}  {peer}{'' if agrees else '  RESULTS DIFFER'}",
+        flush=True,
+    )
+    return agrees
+
+
+def main() -> None:
+    library, device, *ops = sys.argv[1:]
+    on_gpu = device == "cuda"
+    torch.set_default_device(device)
+    torch.manual_seed(0)
+    where = torch.cuda.get_device_name() if on_gpu else "a rehearsal, whose times mean nothing"
+    print(f"PyTorch {torch.__version__}, {where}")
+    print(
+        f"{'':<34}{'ours ms':>9}{'GB/s':>8}{'peer ms':>10}{'ratio':>7}{'target':>8}  fastest peer"
+    )
+    kernels = Kernels(library, on_gpu)
+    scale = 1 if on_gpu else 1 / 256
+    results = [report(race, on_gpu) for op in ops for race in WORKLOADS[op](kernels, scale)]
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""What can be known of the GPU kernels' side in TensorFlow without a GPU."""
+
+import subprocess
+
+import pytest
+import tensorflow as tf
+from support import ROOT
+from tensorflow.python.framework import kernels, op_def_registry
+
+import tf_sparse_ops as tso
+
+pytestmark = pytest.mark.skipif(not tso.build_info()["cuda"], reason="this build has no CUDA")
+
+# The inputs that OpKernels read on the host, besides the handles of variables.
+READ_ON_HOST = {
+    "out_size",
+    "num_src",
+    "pool_shape",
+    "padding_id",
+    "key",
+    "counter",
+    "lr",
+    "l1",
+    "l2",
+    "lr_power",
+    "l2_shrinkage",
+}
+
+
+def our_kernels(device_type):
+    registered = kernels.get_all_registered_kernels().kernel
+    return {k.op: k for k in registered if k.op.startswith("Tso>") and k.device_type == device_type}
+
+
+def test_every_op_but_the_table_builder_has_a_gpu_kernel_for_all_its_types():
+    on_gpu = our_kernels("GPU")
+    assert set(our_kernels("CPU")) - set(on_gpu) == {"Tso>MakeRankOffset"}
+    assert len(on_gpu) >= 17
+    assert not any(kernel.constraint for kernel in on_gpu.values())
+
+
+def test_sizes_settings_and_handles_are_in_host_memory_and_nothing_else_is():
+    for op, kernel in our_kernels("GPU").items():
+        inputs = op_def_registry.get(op).input_arg
+        expected = {
+            arg.name
+            for arg in inputs
+            if arg.name in READ_ON_HOST or arg.type == tf.resource.as_datatype_enum
+        }
+        assert set(kernel.host_memory_arg) == expected, op
+
+
+def test_the_cuda_runtime_is_our_own_and_hidden():
+    """Otherwise launches would bind to TensorFlow's copy, or the import would need a driver."""
+    library = ROOT / "tf_sparse_ops/_kernels.so"
+    symbols, libraries = (
+        subprocess.run(
+            ["readelf", "--wide", part, library], capture_output=True, text=True, check=True
+        ).stdout
+        for part in ("--dyn-syms", "--dynamic")
+    )
+    assert [line.split()[-1] for line in symbols.splitlines() if "cuda" in line] == ["tso_cuda"]
+    assert "libcud" not in libraries
