@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -24,7 +25,7 @@ OPS = {
 SANITIZER_SECONDS = 90
 
 
-def check(program: Path, op: str | None, *, on_gpu: bool) -> bool:
+def check(program: str, op: str | None, *, on_gpu: bool) -> bool:
     """Runs each op's tests in a process of its own, as one fault spoils a whole CUDA context."""
     names = [OPS[op]] if op else list(OPS.values())
     passed = run_side_by_side({name: [program, *["--large"] * on_gpu, name] for name in names})
@@ -42,7 +43,7 @@ def check(program: Path, op: str | None, *, on_gpu: bool) -> bool:
     return run_side_by_side(commands, SANITIZER_SECONDS) and passed
 
 
-def run_side_by_side(commands: dict[str, list[str | Path]], seconds: int = 150) -> bool:
+def run_side_by_side(commands: Mapping[str, Sequence[str]], seconds: int = 150) -> bool:
     processes = {
         name: subprocess.Popen(
             ["timeout", str(seconds), *command],
@@ -81,7 +82,7 @@ def main() -> None:
         sys.exit("The build failed.")
     print(f"Built in {time.monotonic() - start:.0f} s.", flush=True)
 
-    passed = args.only == "time" or check(targets["check"], args.op, on_gpu=not args.emulate)
+    passed = args.only == "time" or check(str(targets["check"]), args.op, on_gpu=not args.emulate)
     if args.only != "check":
         ops = [args.op] if args.op else list(OPS)
         benchmark = [sys.executable, f"{HERE}/benchmark.py", str(targets["time"])]
