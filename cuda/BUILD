@@ -14,12 +14,12 @@ HEADERS = glob([
 cc_library(
     name = "cuda",
     srcs = nvcc_objects(
-        KERNELS if CUDA_VERSION else [],
         headers = HEADERS + [
             "//cc/core:headers",
             "//cc/engine:headers",
         ],
         options = "nvcc.options",
+        sources = KERNELS if CUDA_VERSION else [],
     ),
     hdrs = ["backend.h"],
     defines = ["TSO_CUDA_VERSION=\\\"{}\\\"".format(CUDA_VERSION)] if CUDA_VERSION else [],

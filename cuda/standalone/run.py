@@ -55,7 +55,8 @@ def run_side_by_side(commands: Mapping[str, Sequence[str]], seconds: int = 150) 
     }
     for name, process in processes.items():
         output = process.communicate()[0].strip()
-        verdict = {0: "ok", 124: f"UNFINISHED after {seconds} s"}.get(process.returncode, "FAILED")
+        verdicts = {0: "ok", 124: f"UNFINISHED after {seconds} s"}
+        verdict = verdicts.get(process.returncode, f"FAILED with status {process.returncode}")
         print(f"{name}: {verdict}\n{output[:3000]}", flush=True)
     return all(process.returncode == 0 for process in processes.values())
 
