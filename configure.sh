@@ -32,6 +32,8 @@ describe_cuda() {
   local version architectures=${TSO_CUDA_ARCHS:-75,80,90} known
   version=$("$nvcc" --version | sed -n 's/.*release \([0-9.]*\),.*/\1/p')
   ((${version%%.*} >= 12)) || missing "$nvcc is CUDA $version. Install 12 or newer, or set TSO_CUDA=0."
+  ((${version%%.*} == 12)) || echo "configure.sh: CUDA $version needs a newer driver than" \
+    "TensorFlow's CUDA 12 does. If yours is older, set NVCC to an nvcc 12, or TSO_CUDA=0." >&2
   known=$("$nvcc" --list-gpu-code)
   for architecture in ${architectures//,/ }; do
     grep -qx "sm_$architecture" <<<"$known" ||

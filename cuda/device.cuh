@@ -94,7 +94,7 @@ class Device {
   template <class Predicate>
   Selection Select(int64_t size, Predicate chosen) {
     uint32_t* flags = engine::Tabulate<uint32_t>(
-        *this, size + 1, [=] TSO_HOST_DEVICE(int64_t i) { return i < size && chosen(i); });
+        *this, size + 1, [=] TSO_ON_DEVICE(int64_t i) { return i < size && chosen(i); });
     return SelectFlagged(flags, size);
   }
 

@@ -56,7 +56,7 @@ Groups Device::Group(Indices keys, int64_t num_keys, Indices values) {
   const int64_t size = keys.size;
   // A search for each key, so that no thread has a long stretch of absent keys to fill.
   const uint32_t* starts =
-      engine::Tabulate<uint32_t>(*this, num_keys + 1, [=] TSO_HOST_DEVICE(int64_t key) {
+      engine::Tabulate<uint32_t>(*this, num_keys + 1, [=] TSO_ON_DEVICE(int64_t key) {
         int64_t low = 0;
         for (int64_t high = size; low < high;) {
           const int64_t middle = (low + high) / 2;
@@ -75,7 +75,7 @@ const uint32_t* Device::Count(Indices keys, int64_t num_keys) {
 
 const uint32_t* Device::RunOfEachEntry(const Runs& runs) {
   return engine::Tabulate<uint32_t>(*this, runs.max_entries,
-                                    [=] TSO_HOST_DEVICE(int64_t e) { return runs.Find(e); });
+                                    [=] TSO_ON_DEVICE(int64_t e) { return runs.Find(e); });
 }
 
 Selection Device::SelectFlagged(uint32_t* flags, int64_t size) {
@@ -84,7 +84,7 @@ Selection Device::SelectFlagged(uint32_t* flags, int64_t size) {
   });
   const uint32_t* before = flags;
   uint32_t* positions = scratch_.Allocate<uint32_t>(size);
-  ForEach(size, [=] TSO_HOST_DEVICE(int64_t i) {
+  ForEach(size, [=] TSO_ON_DEVICE(int64_t i) {
     if (before[i + 1] != before[i]) positions[before[i]] = i;
   });
   return {positions, before + size};

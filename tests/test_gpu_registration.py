@@ -50,14 +50,19 @@ def test_sizes_settings_and_handles_are_in_host_memory_and_nothing_else_is():
         assert set(kernel.host_memory_arg) == expected, op
 
 
+def readelf(part):
+    command = ["readelf", "--wide", part, ROOT / "tf_sparse_ops/_kernels.so"]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+
+
 def test_the_cuda_runtime_is_our_own_and_hidden():
     """Otherwise launches would bind to TensorFlow's copy, or the import would need a driver."""
-    library = ROOT / "tf_sparse_ops/_kernels.so"
-    symbols, libraries = (
-        subprocess.run(
-            ["readelf", "--wide", part, library], capture_output=True, text=True, check=True
-        ).stdout
-        for part in ("--dyn-syms", "--dynamic")
-    )
-    assert [line.split()[-1] for line in symbols.splitlines() if "cuda" in line] == ["tso_cuda"]
-    assert "libcud" not in libraries
+    assert [line.split()[-1] for line in readelf("--dyn-syms") if "cuda" in line] == ["tso_cuda"]
+    assert not [line for line in readelf("--dynamic") if "libcud" in line]
+
+
+def test_no_lambda_is_for_both_host_and_device():
+    """cc/core/platform.h says why. Only nvcc's code has the fault, so the emulation misses it."""
+    symbols = readelf("--syms")
+    assert any("__nv_dl_wrapper" in line for line in symbols)
+    assert not [line for line in symbols if "__nv_hdl_" in line]

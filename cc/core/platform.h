@@ -4,10 +4,14 @@
 #include <cstdint>
 #include <cstring>
 
+// Lambdas take TSO_ON_DEVICE, never TSO_HOST_DEVICE. nvcc copies a host-device lambda through
+// function pointers that are private to a file, which crashes when two files share its template.
 #ifdef __CUDACC__
 #define TSO_HOST_DEVICE __host__ __device__
+#define TSO_ON_DEVICE __device__
 #else
 #define TSO_HOST_DEVICE
+#define TSO_ON_DEVICE
 #endif
 
 namespace tso {

@@ -12,7 +12,7 @@ void Run(Device& device, const FtrlArgs& args) {
   RequireInRange(device, "indices", args.indices, 0, num_rows);
   const SparseGroups groups = GroupSparse(device, args.indices, num_rows);
   const uint32_t* rows = Tabulate<uint32_t>(
-      device, groups.runs.count, [=] TSO_HOST_DEVICE(int64_t run) { return groups.Key(run); });
+      device, groups.runs.count, [=] TSO_ON_DEVICE(int64_t run) { return groups.Key(run); });
   device.StepFtrl({groups.runs, groups.order, args.grad}, rows, args.state, args.settings);
 }
 

@@ -17,14 +17,14 @@ void RequireOffsets(Device& device, const Bags& bags) {
   RequireInRange(device, "offsets", offsets, 0, num_ids + 1);
   device.Require(
       offsets.size,
-      [=] TSO_HOST_DEVICE(int64_t b) { return b ? offsets[b] >= offsets[b - 1] : !offsets[0]; },
+      [=] TSO_ON_DEVICE(int64_t b) { return b ? offsets[b] >= offsets[b - 1] : !offsets[0]; },
       [=](int64_t b) {
         return offset_at(b) + (b ? " is less than " + offset_at(b - 1) : " must be 0");
       });
   if (bags.combiner != Combiner::kSingle) return;
   device.Require(
       offsets.size,
-      [=] TSO_HOST_DEVICE(int64_t b) {
+      [=] TSO_ON_DEVICE(int64_t b) {
         return (b + 1 < offsets.size ? offsets[b + 1] : num_ids) == b + 1;
       },
       [=, &device](int64_t b) {
@@ -45,12 +45,11 @@ Runs BagRuns(Device& device, const Bags& bags) {
   if (bags.has_offsets) RequireOffsets(device, bags);
   const int64_t length = bags.count ? num_ids / bags.count : 0;
   const auto failed = device.Failed();
-  const uint32_t* starts =
-      Tabulate<uint32_t>(device, bags.count + 1, [=] TSO_HOST_DEVICE(int64_t b) {
-        if (b == bags.count) return num_ids;
-        if (failed()) return int64_t{0};
-        return bags.has_offsets ? bags.offsets[b] : b * length;
-      });
+  const uint32_t* starts = Tabulate<uint32_t>(device, bags.count + 1, [=] TSO_ON_DEVICE(int64_t b) {
+    if (b == bags.count) return num_ids;
+    if (failed()) return int64_t{0};
+    return bags.has_offsets ? bags.offsets[b] : b * length;
+  });
   return {starts, bags.count, num_ids};
 }
 
@@ -59,10 +58,10 @@ template <class A, class Device, class Term>
 void SumOverBags(Device& device, BagIds ids, const Runs& runs, Term term, A* sums) {
   const int64_t size = ids.values.size;
   if (!ids.has_padding && term.IsOne()) {
-    return device.ForEach(runs.count, [=] TSO_HOST_DEVICE(int64_t b) { sums[b] = runs.Length(b); });
+    return device.ForEach(runs.count, [=] TSO_ON_DEVICE(int64_t b) { sums[b] = runs.Length(b); });
   }
   A* terms = Tabulate<A>(
-      device, size, [=] TSO_HOST_DEVICE(int64_t i) { return ids.IsPadding(i) ? A(0) : term(i); });
+      device, size, [=] TSO_ON_DEVICE(int64_t i) { return ids.IsPadding(i) ? A(0) : term(i); });
   device.Reduce({runs, Iota(device, size), MatrixOf(terms, size, 1)}, Reduction::kSum,
                 MatrixOf(sums, runs.count, 1));
 }
@@ -89,7 +88,7 @@ const A* BagDivisors(Device& device, const Bags& bags, const Runs& runs) {
               divisors);
   if (root) {
     device.ForEach(runs.count,
-                   [=] TSO_HOST_DEVICE(int64_t b) { divisors[b] = std::sqrt(divisors[b]); });
+                   [=] TSO_ON_DEVICE(int64_t b) { divisors[b] = std::sqrt(divisors[b]); });
   }
   return divisors;
 }
@@ -110,13 +109,13 @@ void Run(Device& device, const BagSizesArgs& args) {
   device.Confirm();
   const uint32_t* bag_of = device.RunOfEachEntry(runs);
   int64_t* offset2bag = args.offset2bag;
-  device.ForEach(runs.max_entries, [=] TSO_HOST_DEVICE(int64_t i) { offset2bag[i] = bag_of[i]; });
+  device.ForEach(runs.max_entries, [=] TSO_ON_DEVICE(int64_t i) { offset2bag[i] = bag_of[i]; });
   SumOverBags(device, args.bags.ids, runs, WeightTerm<int64_t>{nullptr, false}, args.bag_size);
 }
 
 template <class Device>
 void Run(Device& device, const PoolPositionsArgs& args) {
-  device.ForEach(args.ids.values.size * args.layout.dim, [=] TSO_HOST_DEVICE(int64_t cell) {
+  device.ForEach(args.ids.values.size * args.layout.dim, [=] TSO_ON_DEVICE(int64_t cell) {
     const PoolLayout& layout = args.layout;
     const int64_t i = cell / layout.dim, col = cell % layout.dim;
     const uint32_t slot =

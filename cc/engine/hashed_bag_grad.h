@@ -11,7 +11,7 @@ const A* IdScales(Device& device, const Bags& bags, const Runs& runs, const uint
   const A* weights = static_cast<const A*>(bags.weights);
   const A* divisors = BagDivisors<A>(device, bags, runs);
   if (!divisors) return weights;
-  return Tabulate<A>(device, runs.max_entries, [=] TSO_HOST_DEVICE(int64_t i) {
+  return Tabulate<A>(device, runs.max_entries, [=] TSO_ON_DEVICE(int64_t i) {
     const A divisor = divisors[bag_of[i]];
     return divisor == 0 ? A(0) : (weights ? weights[i] : A(1)) / divisor;
   });
@@ -23,7 +23,7 @@ ConstMatrix AsBlocks(Device& device, ConstMatrix grad, const PoolLayout& layout)
   const int64_t width = layout.BlocksPerId() * layout.block;
   const void* data = grad.data;
   if (width != grad.cols) {
-    data = Tabulate<T>(device, grad.rows * width, [=] TSO_HOST_DEVICE(int64_t cell) {
+    data = Tabulate<T>(device, grad.rows * width, [=] TSO_ON_DEVICE(int64_t cell) {
       return cell % width < grad.cols ? grad.Row<T>(cell / width)[cell % width] : T{};
     });
   }
@@ -35,7 +35,7 @@ template <class Device>
 Indices BlockSlots(Device& device, BagIds ids, PoolLayout layout, int64_t first, int64_t count) {
   const uint32_t blocks = layout.BlocksPerId();
   const int64_t size = count * blocks;
-  const uint32_t* slots = Tabulate<uint32_t>(device, size, [=] TSO_HOST_DEVICE(uint32_t entry) {
+  const uint32_t* slots = Tabulate<uint32_t>(device, size, [=] TSO_ON_DEVICE(uint32_t entry) {
     const int64_t i = first + entry / blocks;
     return ids.IsPadding(i) ? layout.hash.rows() : layout.hash(ids.values[i], entry % blocks);
   });
@@ -51,12 +51,12 @@ Gather GatherBlocks(Device& device, const IdGrads& grads, ConstMatrix grad_block
   const uint32_t* order = groups.values;
   const int64_t size = groups.runs.max_entries;
   Gather gather{groups.runs, nullptr, grad_blocks};
-  gather.rows = Tabulate<uint32_t>(device, size, [=] TSO_HOST_DEVICE(int64_t e) {
+  gather.rows = Tabulate<uint32_t>(device, size, [=] TSO_ON_DEVICE(int64_t e) {
     return bag_of[order[e] / blocks] * blocks + order[e] % blocks;
   });
   if (const A* scales = static_cast<const A*>(grads.scales)) {
     gather.weights = Tabulate<A>(
-        device, size, [=] TSO_HOST_DEVICE(int64_t e) { return scales[first + order[e] / blocks]; });
+        device, size, [=] TSO_ON_DEVICE(int64_t e) { return scales[first + order[e] / blocks]; });
   }
   return gather;
 }
@@ -65,18 +65,17 @@ template <class Device>
 Matrix AllocateGroupRows(Device& device, const AllocateRows& allocate, SparseGroups groups) {
   const SparseRows result = allocate(groups.runs.count);
   device.ForEach(groups.runs.count,
-                 [=] TSO_HOST_DEVICE(int64_t run) { result.rows[run] = groups.Key(run); });
+                 [=] TSO_ON_DEVICE(int64_t run) { result.rows[run] = groups.Key(run); });
   return result.values;
 }
 
 template <class T, class Device>
 void KeepTouchedRows(Device& device, DensePoolGrad dense, const PoolGradArgs& args) {
-  const Selection touched =
-      device.Select(args.layout.hash.rows(),
-                    [=] TSO_HOST_DEVICE(int64_t row) { return dense.touched[row] != 0; });
+  const Selection touched = device.Select(
+      args.layout.hash.rows(), [=] TSO_ON_DEVICE(int64_t row) { return dense.touched[row] != 0; });
   const SparseRows result = args.allocate(device.Confirm(touched.count));
   const int64_t block = args.layout.block;
-  device.ForEach(result.values.rows, [=] TSO_HOST_DEVICE(int64_t r) {
+  device.ForEach(result.values.rows, [=] TSO_ON_DEVICE(int64_t r) {
     result.rows[r] = touched.positions[r];
     const auto* sums = static_cast<const Accum<T>*>(dense.sums) + result.rows[r] * block;
     for (int64_t col = 0; col < block; ++col) result.values.Row<T>(r)[col] = Narrow<T>(sums[col]);
@@ -120,7 +119,7 @@ void Run(Device& device, const MaxPoolGradArgs& args) {
   const int64_t size = winners.size, block = args.block, pool_rows = args.pool_rows;
   CheckLimit("the size of `max_indices`", size);
   RequireInRange(device, "max_indices", winners, -1, pool_rows * block);
-  const uint32_t* slots = Tabulate<uint32_t>(device, size, [=] TSO_HOST_DEVICE(int64_t i) {
+  const uint32_t* slots = Tabulate<uint32_t>(device, size, [=] TSO_ON_DEVICE(int64_t i) {
     return winners[i] < 0 ? pool_rows : winners[i] / block;
   });
   const SparseGroups rows = GroupSparse(device, IndicesOf(slots, size), pool_rows);
@@ -130,7 +129,7 @@ void Run(Device& device, const MaxPoolGradArgs& args) {
   if (cells == 0) return;
 
   const uint32_t* row_of = device.RunOfEachEntry(rows.runs);
-  const uint32_t* cell_of = Tabulate<uint32_t>(device, size, [=] TSO_HOST_DEVICE(int64_t e) {
+  const uint32_t* cell_of = Tabulate<uint32_t>(device, size, [=] TSO_ON_DEVICE(int64_t e) {
     const int64_t winner = winners[rows.order[e]];
     return winner < 0 ? cells : row_of[e] * block + winner % block;
   });

@@ -9,7 +9,7 @@ void CheckRankTable(Device& device, RankTable table) {
   CheckLimit("the size of `rank_offset`", table.cells.size);
   device.Require(
       table.cells.size,
-      [=] TSO_HOST_DEVICE(uint32_t cell) {
+      [=] TSO_ON_DEVICE(uint32_t cell) {
         const uint32_t col = cell % uint32_t(table.width());
         const int64_t value = table.cells[cell];
         if (col == 0 || col % 2 == 1) return value <= table.max_rank;
@@ -34,7 +34,7 @@ PairRuns GroupPairs(Device& device, RankTable table, int64_t tile_rows, bool by_
   const int64_t num_keys = Max<int64_t>(CeilDiv(table.items, tile_rows), 1) * table.blocks();
   CheckLimit("the number of tiles times `max_rank` squared", num_keys);
   const int64_t size = table.pairs();
-  const uint32_t* keys = Tabulate<uint32_t>(device, size, [=] TSO_HOST_DEVICE(int64_t pair) {
+  const uint32_t* keys = Tabulate<uint32_t>(device, size, [=] TSO_ON_DEVICE(int64_t pair) {
     const int64_t block = table.Block(pair);
     if (block < 0) return num_keys;
     const int64_t target = by_neighbour ? table.Neighbour(pair) : table.Item(pair);
@@ -42,9 +42,9 @@ PairRuns GroupPairs(Device& device, RankTable table, int64_t tile_rows, bool by_
   });
   const Groups pairs = device.Group(IndicesOf(keys, size), num_keys, /*values=*/{});
   return {pairs.runs,
-          Tabulate<uint32_t>(
-              device, size, [=] TSO_HOST_DEVICE(int64_t e) { return table.Item(pairs.values[e]); }),
-          Tabulate<uint32_t>(device, size, [=] TSO_HOST_DEVICE(int64_t e) {
+          Tabulate<uint32_t>(device, size,
+                             [=] TSO_ON_DEVICE(int64_t e) { return table.Item(pairs.values[e]); }),
+          Tabulate<uint32_t>(device, size, [=] TSO_ON_DEVICE(int64_t e) {
             return table.Neighbour(pairs.values[e]);
           })};
 }

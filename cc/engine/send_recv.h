@@ -22,7 +22,7 @@ void Run(Device& device, const SendRecvArgs& args) {
   device.Reduce({senders.runs, senders.values, args.x}, args.reduction, args.out);
   if (int32_t* counts = args.counts) {
     device.ForEach(senders.runs.count,
-                   [=] TSO_HOST_DEVICE(int64_t node) { counts[node] = senders.runs.Length(node); });
+                   [=] TSO_ON_DEVICE(int64_t node) { counts[node] = senders.runs.Length(node); });
   }
 }
 
@@ -31,7 +31,7 @@ template <class A, class Device>
 const A* EdgeShares(Device& device, const Endpoints& from, const Groups& senders) {
   const uint32_t* degrees = device.Count(from.index, from.num_nodes);
   return Tabulate<A>(device, from.index.size,
-                     [=] TSO_HOST_DEVICE(int64_t e) { return A(1) / degrees[senders.values[e]]; });
+                     [=] TSO_ON_DEVICE(int64_t e) { return A(1) / degrees[senders.values[e]]; });
 }
 
 template <class Device>

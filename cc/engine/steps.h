@@ -10,13 +10,13 @@ namespace tso::engine {
 template <class T, class Device, class Value>
 T* Tabulate(Device& device, int64_t size, Value value) {
   T* array = device.scratch().template Allocate<T>(size);
-  device.ForEach(size, [=] TSO_HOST_DEVICE(int64_t i) { array[i] = value(i); });
+  device.ForEach(size, [=] TSO_ON_DEVICE(int64_t i) { array[i] = value(i); });
   return array;
 }
 
 template <class Device>
 const uint32_t* Iota(Device& device, int64_t size) {
-  return Tabulate<uint32_t>(device, size, [] TSO_HOST_DEVICE(int64_t i) { return uint32_t(i); });
+  return Tabulate<uint32_t>(device, size, [] TSO_ON_DEVICE(int64_t i) { return uint32_t(i); });
 }
 
 // Reads one index on the host, for an error message.
@@ -30,7 +30,7 @@ template <class Device>
 void RequireInRange(Device& device, const char* name, Indices indices, int64_t low, int64_t end) {
   device.Require(
       indices.size,
-      [=] TSO_HOST_DEVICE(int64_t i) { return (indices[i] >= low) & (indices[i] < end); },
+      [=] TSO_ON_DEVICE(int64_t i) { return (indices[i] >= low) & (indices[i] < end); },
       [=, &device](int64_t i) {
         return Message("`", name, "[", i, "]` = ", Fetch(device, indices, i), " is not in [", low,
                        ", ", end, ")");
@@ -53,7 +53,7 @@ SparseGroups GroupSparse(Device& device, Indices keys, uint32_t num_keys) {
   const int64_t size = keys.size;
   const Sorted sorted = device.Sort(keys, num_keys);
   // The end, or the first of the entries left out, closes the last run.
-  const Selection edges = device.Select(size + 1, [=] TSO_HOST_DEVICE(int64_t i) {
+  const Selection edges = device.Select(size + 1, [=] TSO_ON_DEVICE(int64_t i) {
     return i == 0 || sorted.keys[i - 1] != (i == size ? num_keys : sorted.keys[i]);
   });
   return {{edges.positions, device.Confirm(edges.count) - 1, size}, sorted.order, sorted.keys};
