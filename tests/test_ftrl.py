@@ -116,6 +116,7 @@ def test_runs_in_a_graph_with_tensor_settings_and_keras_variables():
         ({"lr": tf.constant(0.0)}, tf.errors.InvalidArgumentError, "`lr` = 0 must be > 0"),
         ({"l1": tf.constant(np.nan)}, tf.errors.InvalidArgumentError, "`l1` = nan must be >= 0"),
         ({"lr": 0}, ValueError, "`lr` = 0 must be > 0"),
+        ({"lr": None}, ValueError, "`lr` cannot be made a tensor"),
         ({"lr": [0.1]}, ValueError, "`lr` must have rank 0"),
         ({"l2": -1.0}, ValueError, "`l2` = -1.0 must be >= 0"),
         ({"l2_shrinkage": -1.0}, ValueError, "`l2_shrinkage` = -1.0 must be >= 0"),

@@ -267,3 +267,31 @@ def test_a_lookup_in_a_graph_sees_the_writes_before_it_only():
     assert "ReadVariableOp" not in {
         op.type for op in read_write_read.get_concrete_function().graph.get_operations()
     }
+
+
+@pytest.mark.parametrize("combiner", ["sum", "max"])
+@pytest.mark.parametrize("make", [tf.Variable, tf.constant])
+def test_the_gradient_passes_through_conditions_and_loops(rng, combiner, make):
+    pool = make(rng.normal(size=(9, 2)))
+
+    def lookup(pool, id_):
+        return tf.reduce_sum(
+            tf.sin(tso.hashed_embedding_bag(pool, [[id_]], dim=3, combiner=combiner))
+        )
+
+    def odd_ids(pool):
+        total = tf.zeros([], tf.float64)
+        for id_ in tf.range(4):
+            if id_ % 2 == 1:
+                total += lookup(pool, id_)
+        return total
+
+    @tf.function
+    def gradient():
+        with tf.GradientTape() as tape:
+            tape.watch(pool)
+            total = odd_ids(pool)
+        return tape.gradient(total, pool)
+
+    _, (expected,) = value_and_gradients(lambda pool: lookup(pool, 1) + lookup(pool, 3), [pool])
+    assert_close(gradient(), to_numpy(expected))

@@ -194,3 +194,8 @@ def test_weights_in_another_layout_are_refused(wrap, form):
 def test_a_sparse_id_outside_its_shape_is_refused():
     with invalid("`ids.indices` at"):
         bag(tf.SparseTensor([[0, 0], [2, 0]], [5, 6], [2, 1]))
+
+
+def test_ragged_and_sparse_bags_may_be_empty():
+    assert_equal(bag(tf.ragged.constant([[], []])), np.zeros((2, 3)))
+    assert bag(shuffled_sparse(BAGS), combiner="single", dim=0).shape == [4, 3, 0]

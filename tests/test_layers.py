@@ -59,6 +59,37 @@ def test_a_functional_model_fits_saves_and_loads(rng, tmp_path, policy):
         assert_equal(actual, to_numpy(expected))
 
 
+@keras.saving.register_keras_serializable("tests")
+class Subclassed(keras.Model):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.bag, self.send = HashedEmbeddingBag(64, 4, "single", padding_id=0), SendRecv()
+        self.attention, self.dense = RankAttention(4, 2), keras.layers.Dense(1)
+
+    def call(self, inputs):
+        ids, pages, ranks, neighbours = inputs
+        x = self.send(keras.ops.sum(self.bag(ids), axis=1), neighbours, dst_index=neighbours)
+        return self.dense(self.attention(x, page_ids=pages, ranks=ranks))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_subclassed_model_loads_whole_and_still_refuses_float_ids(rng, tmp_path):
+    model, (inputs, labels) = Subclassed(), batch_for_every_layer(rng)
+    model.compile(tso.optimizers.Ftrl(0.1), "mse")
+    model.train_on_batch(inputs, labels)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert len(loaded.weights) == 4
+    for actual, expected in zip(
+        loaded.weights + loaded.optimizer.variables,
+        model.weights + model.optimizer.variables,
+        strict=True,
+    ):
+        assert_equal(actual, to_numpy(expected))
+    with raises(TypeError, 'dtype="int64"'):
+        loaded([inputs[0].astype(np.float32), *inputs[1:]])
+
+
 def test_importing_the_package_is_enough_to_load_and_serve(rng, tmp_path):
     model, (inputs, _) = model_of_every_layer(), batch_for_every_layer(rng)
     model.compile(tso.optimizers.LossScaleOptimizer(tso.optimizers.Ftrl()), "mse")
@@ -78,6 +109,7 @@ print(served.serve(inputs).numpy().tolist())
 @pytest.mark.parametrize(
     "make",
     [
+        lambda: HashedEmbeddingBag(9, 2, padding_id=b"none"),
         lambda: HashedEmbeddingBag(
             99, 8, "SQRTN", 2, "", "mix", 5, "ones", "l2", "non_neg", activity_regularizer="l1"
         ),
@@ -88,7 +120,7 @@ print(served.serve(inputs).numpy().tolist())
         lambda: RankAttention(4, 2, "he_normal", "l1", "unit_norm", trainable=False),
         lambda: StochasticCast(tf.int16, seed=4),
     ],
-    ids=["bag", "linear_bag", "send_recv", "rank_attention", "cast"],
+    ids=["bytes_padding", "bag", "linear_bag", "send_recv", "rank_attention", "cast"],
 )
 def test_configs_round_trip(make):
     layer = make()
@@ -116,7 +148,16 @@ def test_configs_round_trip(make):
         (lambda: RankAttention(2)(keras.Input([3]), int_input(5)), ValueError, "`max_rank` = 3"),
         (lambda: RankAttention(2)(tf.ones([1, 3])), ValueError, "either `rank_offset`, or both"),
         (lambda: RankAttention(2)(tf.ones([1, 3]), ranks=tf.constant([1])), ValueError, "or both"),
-        (lambda: StochasticCast("float32"), TypeError, "`target_dtype` must be int8"),
+        (
+            lambda: StochasticCast("float32"),
+            ValueError,
+            "`target_dtype` = 'float32' is not one of 'int8'",
+        ),
+        (
+            lambda: keras.Sequential([tiny_bag()])(np.array([[1]])),
+            TypeError,
+            "a `Sequential` has to start with one",
+        ),
     ],
 )
 def test_bad_arguments_are_named(make, error, message):
@@ -238,3 +279,15 @@ def test_output_shapes_can_be_asked_for():
     assert SendRecv().compute_output_shape((4, 5)) == (None, 5)
     assert RankAttention(7).compute_output_shape((4, 5)) == (4, 7)
     assert StochasticCast("int8").compute_output_shape((4, 5)) == (4, 5)
+
+
+def test_the_cast_takes_ragged_input_and_training_as_a_tensor():
+    layer, x = tf.function(StochasticCast("int8", seed=1)), tf.ragged.constant([[0.4] * 99, []])
+    assert layer(x, training=tf.constant(False)).to_list() == [[0] * 99, []]
+    assert set(layer(x, training=tf.constant(True)).values.numpy()) == {0, 1}
+
+
+def test_a_symbolic_output_is_ragged_where_the_real_one_is():
+    ids = int_input(None, ragged=True)
+    assert tiny_bag(combiner="single")(ids).ragged
+    assert not tiny_bag()(ids).ragged

@@ -195,6 +195,9 @@ def test_static_shapes_are_kept():
     [
         ({"alg": "threefry"}, ValueError, "'philox', 'auto_select'"),
         ({"alg": tf.random.Algorithm.THREEFRY}, ValueError, "'philox', 'auto_select'"),
+        ({"alg": 7}, ValueError, "`alg` = 7 is not one of 'philox'"),
+        ({"dtype": "foo"}, ValueError, "`dtype` = 'foo' is not one of 'int8'"),
+        ({"key": [-1]}, (TypeError, ValueError), "`key`"),
         ({"dtype": tf.int64}, TypeError, "`dtype` must be int8"),
         (
             {"x": tf.ones([1], tf.float16), "dtype": tf.bfloat16},

@@ -59,8 +59,17 @@ def check_shape(name: str, tensor: TensorLike, shape: Any) -> None:
         )
 
 
+def as_tensor(name: str, value: TensorLike, dtype_hint: tf.DType | None = None) -> tf.Tensor:
+    try:
+        return tf.convert_to_tensor(value, dtype_hint=dtype_hint)
+    # A negative number for an unsigned type comes out as a SystemError.
+    except (TypeError, ValueError, OverflowError, SystemError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"`{name}` cannot be made a tensor: {error.__cause__ or error}") from error
+
+
 def as_floats(name: str, value: TensorLike) -> tf.Tensor:
-    tensor = tf.convert_to_tensor(value)
+    tensor = as_tensor(name, value)
     if tensor.dtype.is_integer and not hasattr(value, "dtype"):
         return tf.convert_to_tensor(value, tf.float32)
     check_dtype(name, tensor.dtype, FLOAT_TYPES)
@@ -69,20 +78,24 @@ def as_floats(name: str, value: TensorLike) -> tf.Tensor:
 
 def as_dtype(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
     """Lists and arrays are converted to `dtype`; a tensor must have it."""
-    tensor = tf.convert_to_tensor(value, dtype_hint=dtype)
+    tensor = as_tensor(name, value, dtype)
     check_dtype(name, tensor.dtype, [dtype])
     return tensor
 
 
 def as_indices(name: str, value: TensorLike, *, strings: bool = False) -> tf.Tensor:
-    tensor = tf.convert_to_tensor(value)
+    tensor = as_tensor(name, value)
     if tensor.dtype in INDEX_TYPES or (strings and tensor.dtype == tf.string):
         return tensor
-    if not tf.is_tensor(value) and tensor.shape.num_elements() == 0:
+    if tensor.shape.num_elements() == 0:
         return tf.zeros(tensor.shape, tf.int64)  # An empty list has no type of its own.
+    advice = (
+        '. Floats merge ids past 2^24, so use dtype="int64". A Keras model needs that in its '
+        "`keras.Input`, and a `Sequential` has to start with one."
+    )
     raise TypeError(
-        f"`{name}` must be int32 or int64, but is {tensor.dtype.name}. Floats merge ids past 2^24, "
-        'so make it with dtype="int64", in `keras.Input` too.'
+        f"`{name}` must be int32 or int64, but is {tensor.dtype.name}"
+        + advice * tensor.dtype.is_floating
     )
 
 

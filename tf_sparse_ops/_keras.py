@@ -1,8 +1,11 @@
 """What our Keras classes share."""
 
+import inspect
 from typing import Any, TypeVar
 
 import keras
+import tensorflow as tf
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
 Shape = tuple[int | None, ...]
 _Class = TypeVar("_Class", bound=type)
@@ -17,9 +20,24 @@ def serializable(cls: _Class) -> _Class:
 class KernelLayer(keras.layers.Layer):
     """A layer that runs one of our kernels."""
 
+    index_arguments: tuple[str, ...] = ()
+    """The arguments of `call` that are integers."""
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.supports_jit = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if in_symbolic_scope():
+            names = inspect.signature(self.call).parameters
+            args = (*map(self._as_stand_in, names, args), *args[len(names) :])
+            kwargs = {name: self._as_stand_in(name, value) for name, value in kwargs.items()}
+        return super().__call__(*args, **kwargs)
+
+    def _as_stand_in(self, name: str, value: Any) -> Any:
+        """To load a subclassed model, Keras traces it on floats, whatever it was built with."""
+        is_float = isinstance(value, tf.Tensor) and value.dtype.is_floating
+        return tf.cast(value, tf.int64) if is_float and name in self.index_arguments else value
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         # Tracing the call gives a functional model the op's own shapes, types and errors.

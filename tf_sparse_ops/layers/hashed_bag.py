@@ -38,13 +38,15 @@ class HashedEmbeddingBag(KernelLayer):
         embeddings_constraint: Likewise. It touches the whole pool at every step.
     """
 
+    index_arguments = ("ids", "offsets")
+
     def __init__(
         self,
         size: int,
         output_dim: int,
         combiner: str = "sum",
         block_size: int | None = None,
-        padding_id: int | str | None = None,
+        padding_id: int | str | bytes | None = None,
         hash: str = "mix",
         seed: int = 0,
         embeddings_initializer: Any = "uniform",
@@ -61,7 +63,9 @@ class HashedEmbeddingBag(KernelLayer):
             halves = [block for block in (2, 4, 8, 16) if 2 * block <= self.output_dim]
             block_size = 1 if self.hash == "linear" else max(halves, default=1)
         self.block_size = arguments.integer("block_size", block_size, 1)
-        if padding_id is not None and not isinstance(padding_id, str | bytes):
+        if isinstance(padding_id, bytes):
+            padding_id = padding_id.decode()  # A config cannot hold bytes.
+        if padding_id is not None and not isinstance(padding_id, str):
             padding_id = arguments.integer("padding_id", padding_id, -(2**63), 2**63 - 1)
         self.padding_id = padding_id
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
@@ -104,6 +108,12 @@ class HashedEmbeddingBag(KernelLayer):
         if self.combiner != "single" or self.padding_id is None:
             return None
         return PaddingMask(self.padding_id)(inputs)
+
+    def compute_output_spec(self, ids: keras.KerasTensor, *args: Any, **kwargs: Any) -> Any:
+        output = super().compute_output_spec(ids, *args, **kwargs)
+        # Keras traces a ragged input as a dense one.
+        ragged = getattr(ids, "ragged", False) and len(output.shape) > 2
+        return keras.KerasTensor(output.shape, output.dtype, ragged=ragged)
 
     def compute_output_shape(self, ids_shape: Shape, offsets_shape: Shape | None = None) -> Shape:
         bags = offsets_shape or (ids_shape if self.combiner == "single" else ids_shape[:-1])

@@ -30,6 +30,8 @@ class RankAttention(KernelLayer):
         kernel_constraint: Likewise.
     """
 
+    index_arguments = ("rank_offset", "page_ids", "ranks")
+
     def __init__(
         self,
         units: int,

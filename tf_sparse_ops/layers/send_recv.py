@@ -22,6 +22,8 @@ class SendRecv(KernelLayer):
         reduce_op: `"sum"`, `"mean"`, `"max"` or `"min"`.
     """
 
+    index_arguments = ("src_index", "dst_index", "out_size")
+
     def __init__(self, reduce_op: str = "sum", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.reduce_op = arguments.choice("reduce_op", reduce_op, REDUCE_OPS)

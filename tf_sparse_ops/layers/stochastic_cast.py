@@ -32,12 +32,16 @@ class StochasticCast(KernelLayer):
         self.supports_masking = True
 
     def call(self, x: TensorLike, training: bool | None = None) -> tf.Tensor:
+        if isinstance(x, tf.RaggedTensor):
+            return x.with_flat_values(self.call(x.flat_values, training))
         x = arguments.as_floats("x", x)
         if x.dtype.size == 2 and tf.as_dtype(self.target_dtype).is_floating:
             x = tf.cast(x, tf.float32)  # Mixed precision hands on halves, and this is exact.
-        if training:
-            return stochastic_cast(x, self.target_dtype, self.seed_generator.next())
-        return nearest_cast(x, self.target_dtype)
+        return keras.ops.cond(
+            False if training is None else training,
+            lambda: stochastic_cast(x, self.target_dtype, self.seed_generator.next()),
+            lambda: nearest_cast(x, self.target_dtype),
+        )
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops.ops.send_recv import send_u_recv
 
 COMBINERS = ("sum", "mean", "sqrtn", "max", "single")
 
@@ -67,7 +68,7 @@ def as_bags(
     elif combiner != "single":
         arguments.check_has_rows("ids", ids)
     if weights is not None:
-        weights = tf.convert_to_tensor(weights, dtype_hint=weights_dtype)
+        weights = arguments.as_tensor("per_id_weights", weights, weights_dtype)
         arguments.check_dtype("per_id_weights", weights.dtype, arguments.FLOAT_TYPES)
         arguments.check_shape("per_id_weights", weights, ids.shape)
         weights = tf.cast(weights, weights_dtype)
@@ -119,8 +120,11 @@ def _from_sparse(ids: tf.SparseTensor, weights: tf.SparseTensor | None, combiner
     if combiner == "single":
 
         def spread(output: tf.Tensor) -> tf.Tensor:
-            full_shape = tf.concat([shape, tf.shape(output, tf.int64)[1:]], axis=0)
-            dense = tf.scatter_nd(ids.indices, output, full_shape)
+            cells = ids.indices[:, 0] * shape[1] + ids.indices[:, 1]
+            rows = send_u_recv(
+                output, tf.range(tf.size(cells)), cells, out_size=shape[0] * shape[1]
+            )
+            dense = tf.reshape(rows, tf.concat([shape, tf.shape(output, tf.int64)[1:]], axis=0))
             return tf.ensure_shape(dense, static_shape.concatenate(output.shape[1:]))
 
         return Bags(ids.values, None, weights, spread)

@@ -85,6 +85,6 @@ def _checked_state(**given: tf.Variable) -> list[tf.Variable]:
 def _setting(name: str, value: TensorLike, comparison: str, dtype: tf.DType) -> tf.Tensor:
     if isinstance(value, int | float) and not _COMPARISONS[comparison](value, 0):
         raise ValueError(f"`{name}` = {value} must be {comparison} 0")
-    tensor = tf.cast(tf.convert_to_tensor(value, dtype_hint=dtype), dtype)
+    tensor = tf.cast(arguments.as_tensor(name, value, dtype), dtype)
     arguments.check_rank(name, tensor, 0)
     return tensor

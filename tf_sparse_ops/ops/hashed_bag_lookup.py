@@ -106,7 +106,10 @@ def _as_gradient(
     rows: tf.Tensor, values: tf.Tensor, pool_shape: tf.Tensor
 ) -> tf.Tensor | tf.IndexedSlices:
     if pool_shape.shape == [2]:
-        return tf.IndexedSlices(values, rows, pool_shape)
+        # `tf.cond` needs this shape in int32, like the zeros that it makes for the other branch.
+        known = tf.get_static_value(pool_shape)
+        fits = known is not None and known.max() <= tf.int32.max
+        return tf.IndexedSlices(values, rows, tf.constant(known, tf.int32) if fits else pool_shape)
     return tf.reshape(_scatter(rows, values, pool_shape), pool_shape)
 
 

@@ -62,7 +62,7 @@ def send_u_recv(
         return_details: Whether to return a `SendRecvDetails` too.
     """
     reduce_op = arguments.choice("reduce_op", reduce_op, REDUCE_OPS)
-    x = tf.convert_to_tensor(x)
+    x = arguments.as_tensor("x", x)
     arguments.check_dtype("x", x.dtype, arguments.FLOAT_TYPES + arguments.INDEX_TYPES)
     arguments.check_has_rows("x", x)
     src, dst = arguments.as_index_pair(("src_index", "dst_index"), src_index, dst_index)

@@ -37,9 +37,8 @@ def stochastic_cast_with_key(
     x: TensorLike, dtype: Any, key: TensorLike, counter: TensorLike, alg: Any = "philox"
 ) -> tf.Tensor:
     """`stochastic_cast` with Philox's uint64 `key [1]` and `counter [1]` or `[2]` for a seed."""
-    if isinstance(alg, int | tf.random.Algorithm):
-        alg = tf.random.Algorithm(alg).name
-    arguments.choice("alg", alg, _ALGORITHMS)
+    names = {key: known.name for known in tf.random.Algorithm for key in (known, known.value)}
+    arguments.choice("alg", names.get(alg, alg), _ALGORITHMS)
     x, dtype = _checked_types(x, dtype)
     key = arguments.as_dtype("key", key, tf.uint64)
     counter = arguments.as_dtype("counter", counter, tf.uint64)
@@ -56,7 +55,9 @@ def nearest_cast(x: TensorLike, dtype: Any) -> tf.Tensor:
 
 
 def target_type(name: str, dtype: Any) -> tf.DType:
-    target = tf.as_dtype(dtype.lower() if isinstance(dtype, str) else dtype)
+    if isinstance(dtype, str):
+        dtype = arguments.choice(name, dtype, [option.name for option in _TARGET_TYPES])
+    target = tf.as_dtype(dtype)
     arguments.check_dtype(name, target, _TARGET_TYPES)
     return target
 
