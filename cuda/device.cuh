@@ -24,6 +24,14 @@ __global__ void ForEachKernel(int64_t size, Visitor visit) {
   for (int64_t i = ThreadNumber(); i < size; i += int64_t{gridDim.x} * kBlockThreads) visit(i);
 }
 
+template <class Visitor>
+struct ByCell {
+  int64_t cols;
+  Visitor visit;
+
+  __device__ void operator()(int64_t i) const { visit(i / cols, i % cols); }
+};
+
 // All that the host reads back. A fault is a check's number above a position, so the least is the
 // one that the CPU would have met first.
 struct Report {
@@ -66,6 +74,11 @@ class Device {
     Launch(ForEachKernel<Visitor>, Min(CeilDiv(size, kBlockThreads), kMaxBlocks), 1, size, visit);
   }
 
+  template <class Visitor>
+  void ForEachCell(int64_t rows, int64_t cols, Visitor visit) {
+    ForEach(rows * cols, ByCell<Visitor>{cols, visit});
+  }
+
   template <class Predicate, class Describe>
   void Require(int64_t size, Predicate holds, Describe describe) {
     if (size == 0) return;
@@ -101,6 +114,11 @@ class Device {
   void Reduce(const Gather& gather, Reduction reduction, Matrix out);
   void SumMatching(const Gather& gather, ConstMatrix row_keys, ConstMatrix run_keys, Matrix out);
   void StepFtrl(const Gather& grads, const uint32_t* rows, FtrlState state, FtrlSettings settings);
+  void StepAdagrad(const Gather& grads, const uint32_t* rows, AdagradStep step);
+
+  void ReduceMessages(const Inbox& inbox, const SendUeRecvArgs& args);
+  void WriteMessages(const SendUvArgs& args);
+  void ExponentiateNonPositive(Matrix values);
 
   void SumBags(const PoolBagsArgs& args, const Runs& bags, const void* divisors);
   void MaxBags(const PoolBagsArgs& args, const Runs& bags);

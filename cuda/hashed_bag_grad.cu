@@ -7,7 +7,7 @@
 namespace tso::cuda {
 namespace {
 
-// A team takes an id. No thread may leave early, as the shuffles name the whole warp.
+// A team takes an id.
 template <class T, int kSize>
 __global__ void DotIdsKernel(Teams teams, PoolReader<T> reader, ConstMatrix grad,
                              const uint32_t* bag_of, Accum<T>* dots) {
@@ -21,8 +21,7 @@ __global__ void DotIdsKernel(Teams teams, PoolReader<T> reader, ConstMatrix grad
       for (int lane = 0; lane < kSize; ++lane) sum = std::fma(values[lane], upstream[lane], sum);
     }
   }
-  for (int distance = teams.size() / 2; distance > 0; distance /= 2)
-    sum += __shfl_xor_sync(~0u, sum, distance);
+  sum = teams.Sum(sum);
   if (in_range && teams.FirstPack() == 0) dots[i] = sum;
 }
 

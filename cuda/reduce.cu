@@ -19,19 +19,6 @@ struct MatchingFold : PackFold<T, kSize, SumReducer> {
   }
 };
 
-template <class T>
-struct StoreRun {
-  Runs runs;
-  bool mean;
-  Matrix out;
-
-  template <class State>
-  __device__ void operator()(int64_t run, int64_t col, const State& state) const {
-    const int64_t length = runs.Length(run);
-    StoreQuotient(state, mean ? length : length > 0, out.Row<T>(run) + col);
-  }
-};
-
 }  // namespace
 
 void Device::Reduce(const Gather& gather, Reduction reduction, Matrix out) {

@@ -36,6 +36,14 @@ struct Teams {
     return blockIdx.y * size() + (threadIdx.x & (size() - 1));
   }
   __device__ int64_t PackStride() const { return gridDim.y * size(); }
+
+  // The sum over a team, for each of its threads. Every thread of the warp must take part.
+  template <class A>
+  __device__ A Sum(A value) const {
+    for (int distance = size() / 2; distance > 0; distance /= 2)
+      value += __shfl_xor_sync(~0u, value, distance);
+    return value;
+  }
 };
 
 // Merges `load(begin)` to `load(end - 1)` into `state`, with several loads in flight.
@@ -163,6 +171,19 @@ struct RowFold : PackFold<T, kSize, Reducer> {
   __device__ auto Load(int64_t, int64_t entry, int64_t col) const {
     return this->Weighted(LoadWide<kSize>(gather.table.Row<T>(gather.rows[entry]) + col),
                           gather.weights, entry);
+  }
+};
+
+template <class T>
+struct StoreRun {
+  Runs runs;
+  bool mean;
+  Matrix out;
+
+  template <class State>
+  __device__ void operator()(int64_t run, int64_t col, const State& state) const {
+    const int64_t length = runs.Length(run);
+    StoreQuotient(state, mean ? length : length > 0, out.Row<T>(run) + col);
   }
 };
 

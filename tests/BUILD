@@ -3,10 +3,14 @@ load(":defs.bzl", "SIMD_LEVELS", "pytest_test")
 # Tests of kernels run once for each instruction set. All others run on the best.
 KERNEL_TESTS = [
     "test_determinism.py",
+    "test_edge_softmax.py",
+    "test_embedding_bag.py",
     "test_ftrl.py",
     "test_hashed_bag.py",
     "test_hashing.py",
+    "test_messages.py",
     "test_rank_attention.py",
+    "test_rowwise_adagrad.py",
     "test_send_recv.py",
     "test_stochastic_cast.py",
 ]

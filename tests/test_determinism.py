@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sys
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -32,6 +33,13 @@ def results():
                     tf.constant(features),
                 ),
             )
+    graph, scores = tso.Graph(even, skewed, 5000), normal(rng, [len(even), 3], tf.float32)
+    heads = normal(rng, [5000, 3, 6], tf.float32)
+    for reduce_op in ("mean", "max"):
+        weighted = partial(graph.send_ue_recv, message_op="mul", reduce_op=reduce_op)
+        yield f"weighted {reduce_op}", both_ways(weighted, heads, scores[:, :, None])
+    yield "dot", both_ways(lambda x: graph.send_uv(x, x, "dot"), heads)
+    yield "softmax", both_ways(graph.edge_softmax, scores)
     for shape in ([1000], [1000, 4], [500_000, 4]):
         pool = normal(rng, shape, tf.float32)
         yield (
@@ -56,6 +64,11 @@ def results():
     state = [tf.Variable(tf.abs(x)) for _ in range(3)]
     tso.sparse_apply_ftrl(*state, normal(rng, [len(skewed), 19], tf.float32), skewed, 0.1, l1=0.1)
     yield "ftrl", state
+    table = tf.Variable(tf.cast(x, tf.bfloat16))
+    rows = tf.IndexedSlices(normal(rng, [len(skewed), 19], tf.bfloat16), tf.constant(skewed))
+    tso.optimizers.RowwiseAdagrad(0.1, seed=1).apply([rows], [table])
+    yield "adagrad", table
+    yield "plain bag", both_ways(lambda x: tso.embedding_bag(x, skewed, offsets), x)
     yield "cast", tso.stochastic_cast(weights, tf.bfloat16, [1, 2])
     table = np.stack(
         [even[:5000] % 3, even[-5000:] % 3, skewed[:5000], even[1:5001] % 3, even[:5000]], axis=1
@@ -79,7 +92,7 @@ def test_one_two_and_five_threads_give_the_same_bits(device):
     one, two, five = (
         json.loads(run_python(__file__, threads, device).stdout) for threads in (1, 2, 5)
     )
-    assert len(one) == 17
+    assert len(one) == 23
     assert one == two == five
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import raises, run_example, run_python
 
-from python.examples import citation_graph, criteo
+from python.examples import labelled_graph, criteo
 from python.examples.program import DataError
 
 LINE = "\t".join(["1", "3", "", "-1", *["0"] * 10, "68fd1e64", "", *["0a"] * 24])
@@ -103,7 +103,7 @@ def test_a_fault_in_the_data_ends_the_program_without_a_traceback(tmp_path):
     ],
 )
 def test_a_malformed_graph_is_named(tmp_path, change, message):
-    arrays = citation_graph.read(citation_graph.generate(tmp_path))._asdict() | change
+    arrays = labelled_graph.read(labelled_graph.generate(tmp_path))._asdict() | change
     np.savez(tmp_path / "bad.npz", **{name: a for name, a in arrays.items() if a is not None})
     with raises(DataError, message):
-        citation_graph.read(tmp_path / "bad.npz")
+        labelled_graph.read(tmp_path / "bad.npz")

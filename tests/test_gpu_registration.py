@@ -15,11 +15,13 @@ pytestmark = pytest.mark.skipif(not tso.build_info()["cuda"], reason="this build
 READ_ON_HOST = {
     "out_size",
     "num_src",
+    "num_dst",
     "pool_shape",
     "padding_id",
     "key",
     "counter",
     "lr",
+    "epsilon",
     "l1",
     "l2",
     "lr_power",
@@ -35,7 +37,7 @@ def our_kernels(device_type):
 def test_every_op_but_the_table_builder_has_a_gpu_kernel_for_all_its_types():
     on_gpu = our_kernels("GPU")
     assert set(our_kernels("CPU")) - set(on_gpu) == {"Tso>MakeRankOffset"}
-    assert len(on_gpu) >= 17
+    assert len(on_gpu) >= 22
     assert not any(kernel.constraint for kernel in on_gpu.values())
 
 

@@ -19,10 +19,18 @@ def i64(value):
     return tf.constant(value, tf.int64)
 
 
-def valid_calls():
-    edges = {"src_index": i64([0, 2]), "dst_index": i64([1, 1])}
+def valid_calls(grouped=False):
+    lists = {"src_index": i64([0, 2]), "dst_index": i64([1, 1])}
+    graph = tso.Graph(**lists, num_src=3, num_dst=2)
+    into = {"dst_index": lists["dst_index"], "dst_groups": list(graph[5:]) * grouped}
+    edges = lists | into | {"src_groups": list(graph[1:4]) * grouped}
+    messages = edges | {
+        "x": f32(3, 2, 3),
+        "winners": [f32(3, 2, 3), f32(2, 2), f32(2, 2, 3)],
+        "message_op": "mul",
+    }
     hashing = {"dim": 2, "hash": "mix", "seed": 0}
-    ids = {"ids": i64([5, 6, 7]), "padding_id": [i64(0)]}
+    ids = {"ids": i64([1, 2, 3]), "padding_id": [i64(0)]}
     bags = ids | {"offsets": [i64([0, 1])], "combiner": "mean"}
     lookup = bags | hashing | {"per_id_weights": [f32(3)]}
     dots = bags | hashing | {"grad": f32(2, 2), "Tdots": tf.float32}
@@ -32,6 +40,11 @@ def valid_calls():
         "send_recv": edges | {"x": f32(3, 2), "out_size": i64(2), "reduce_op": "max"},
         "send_recv_mean_grad": edges | {"grad": f32(2, 2), "num_src": i64(3)},
         "send_recv_extreme_grad": edges | {"grad": f32(2, 2), "x": f32(3, 2), "result": f32(2, 2)},
+        "group_edges": lists | {"num_src": i64(3), "num_dst": i64(2)},
+        "send_ue_recv": messages | {"y": f32(2, 2), "out_size": i64(2)},
+        "send_uv": messages | {"y": f32(2, 2, 3), "T": tf.float32},
+        "edge_softmax": into | {"scores": f32(2, 3), "out_size": i64(2)},
+        "edge_softmax_grad": into | dict.fromkeys(("shares", "grad", "log_sums_grad"), f32(2, 3)),
         "hashed_bag": lookup | {"weights": f32(4, 2)},
         "resource_hashed_bag": lookup | {"weights": tf.Variable(f32(4, 2)), "T": tf.float32},
         "hashed_bag_grad": lookup | {"grad": f32(2, 2), "pool_shape": i64([4, 2])},
@@ -47,6 +60,15 @@ def valid_calls():
         "sparse_apply_ftrl": {name: tf.Variable(f32(3, 2)) for name in ("var", "accum", "linear")}
         | {"grad": f32(2, 2), "indices": i64([0, 2]), "lr": f32(), "lr_power": -f32()}
         | dict.fromkeys(("l1", "l2", "l2_shrinkage"), f32()),
+        "sparse_apply_rowwise_adagrad": {
+            "var": tf.Variable(f32(3, 2)),
+            "accum": tf.Variable(f32(3)),
+            "grad": f32(2, 2),
+            "indices": i64([0, 2]),
+            "key": key,
+            "counter": key,
+        }
+        | dict.fromkeys(("lr", "epsilon"), tf.ones([], tf.float64)),
         "stochastic_cast": {"x": f32(3), "key": key, "counter": key, "dtype": tf.int8},
         "nearest_cast": {"x": f32(3), "dtype": tf.float16},
         "rank_attention": table | {"x": f32(2, 3), "rank_param": f32(3, 4)},
@@ -63,10 +85,23 @@ def call(op, inputs):
     return getattr(raw_ops, f"tso_{op}")(**inputs | handles)
 
 
+def fresh(inputs):
+    """With new variables, on the device under test."""
+    return {
+        name: tf.Variable(value.numpy()) if isinstance(value, tf.Variable) else value
+        for name, value in inputs.items()
+    }
+
+
 def spoiled(value):
     """`value` with other ranks, sizes and contents."""
     if isinstance(value, list):
-        return [[], value * 2, *([other] for other in spoiled(value[0]))]
+        with_one_spoiled = (
+            [*value[:i], other, *value[i + 1 :]]
+            for i, item in enumerate(value)
+            for other in spoiled(item)
+        )
+        return [[], value * 2, *with_one_spoiled]
     if isinstance(value, tf.Variable):
         return [
             tf.Variable(other)
@@ -80,6 +115,8 @@ def spoiled(value):
     others = [tf.ones(shape, value.dtype) for shape in shapes]
     if value.dtype == tf.int64:
         others += [value + offset for offset in (-9, 9, 2**32, -(2**62), 2**62)]
+    if value.dtype == tf.uint32:
+        others += [value[::-1], value + 1, value + 2**31, value * 0]
     return others
 
 
@@ -91,10 +128,19 @@ def test_every_op_has_a_valid_call():
 
 @pytest.mark.parametrize("op", valid_calls())
 def test_spoiled_inputs_give_a_result_or_an_error_that_changes_nothing(op):
-    call(op, valid_calls()[op])
-    for name, value in valid_calls()[op].items():
-        for other in spoiled(value):
-            inputs = valid_calls()[op] | {name: other}
+    valid = valid_calls(grouped=True)[op]
+    call(op, fresh(valid))
+    variants = [
+        {key: change[key] for key in change if key in valid}
+        for change in (
+            {"hash": "none", "dim": 0},
+            {"src_groups": [], "dst_groups": []},
+            {"winners": []},
+        )
+    ]
+    for name, value in valid.items():
+        for other, variant in itertools.product(spoiled(value), [{}, *filter(None, variants)]):
+            inputs = fresh(valid) | variant | {name: other}
             variables = [value for value in inputs.values() if isinstance(value, tf.Variable)]
             try:
                 call(op, inputs)
@@ -117,7 +163,11 @@ def test_spoiled_inputs_give_a_result_or_an_error_that_changes_nothing(op):
             "`src_index[0]` = 3 is not in [0, 3)",
         ),
         ("send_recv_extreme_grad", {"result": f32(2, 3)}, "`result` must have shape [2,2]"),
-        ("hashed_bag", {"weights": f32(0)}, "not be empty"),
+        ("send_uv", {"T": tf.float64}, "`x` must be float64 for float64 edge data"),
+        ("send_uv", {"T": tf.float16}, "`winners` must be empty, or hold"),
+        ("send_ue_recv", {"reduce_op": "max"}, 'need `reduce_op` "sum"'),
+        ("edge_softmax_grad", {"dst_index": i64([0, 2])}, "`dst_index[1]` = 2 is not in [0, 2)"),
+        ("hashed_bag", {"weights": f32(0)}, "must not be empty"),
         ("hashed_bag", {"combiner": "max"}, 'cannot be used with combiner "max"'),
         ("hashed_bag", {"hash": "linear", "seed": 1}, "`seed` = 1 must be 0"),
         ("hashed_bag", {"dim": 2**40}, "`dim` = 1099511627776 passes the limit"),
@@ -156,12 +206,8 @@ def test_spoiled_inputs_give_a_result_or_an_error_that_changes_nothing(op):
     ],
 )
 def test_errors_name_the_argument(op, change, message):
-    # A variable has to be made on the device under test.
-    change = {
-        k: tf.Variable(v.numpy()) if isinstance(v, tf.Variable) else v for k, v in change.items()
-    }
     with invalid(message):
-        call(op, valid_calls()[op] | change)
+        call(op, valid_calls()[op] | fresh(change))
 
 
 def test_one_variable_in_two_roles_is_an_error_and_no_deadlock():

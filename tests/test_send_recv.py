@@ -289,3 +289,18 @@ def test_python_refuses_what_it_can_see(change, error, message):
 def test_a_graph_refuses_a_bad_out_size(out_size):
     with invalid(f"`out_size` = {out_size} is not in [0, 2147483647]"):
         traced(lambda size: tso.send_u_recv([1.0], [0], [0], out_size=size), out_size)
+
+
+@every_float
+@pytest.mark.parametrize("reduce_op", ["max", "min"])
+def test_split_ties_share_the_gradient(rng, dtype, reduce_op):
+    # Each node has hundreds of winners, which is more than bfloat16 can count.
+    x, upstream = tf.constant(rng.integers(2, size=(6, 5)), dtype), normal(rng, [3, 5], dtype)
+    src, dst = rng.integers(6, size=2000), rng.integers(2, size=2000)
+    out, (grad,) = value_and_gradients(
+        lambda x: tso.send_u_recv(x, src, dst, reduce_op, 3, ties="Split"), [x], upstream
+    )
+    expected = reference.send_recv(to_numpy(x), src, dst, reduce_op, to_numpy(upstream), "split")
+    assert out.dtype == dtype
+    assert_equal(out, expected[0])
+    assert_close(grad, expected[1])

@@ -99,6 +99,27 @@ def as_indices(name: str, value: TensorLike, *, strings: bool = False) -> tf.Ten
     )
 
 
+def num_rows(x: tf.Tensor) -> int | tf.Tensor:
+    known = tf.compat.dimension_value(x.shape[0])
+    return tf.shape(x, tf.int64)[0] if known is None else known
+
+
+def as_size(name: str, value: TensorLike) -> int | tf.Tensor:
+    """A number of rows, as an int if it is known."""
+    size = value if isinstance(value, int) else as_indices(name, value)
+    if isinstance(size, int):
+        return integer(name, size)
+    if not any(size.shape.is_compatible_with(shape) for shape in ([], [1])):
+        raise ValueError(f"`{name}` must have shape [] or [1], but has shape {size.shape}")
+    known = tf.get_static_value(size)
+    return tf.cast(size, tf.int64) if known is None else integer(name, known.item())
+
+
+def widen(x: tf.Tensor) -> tf.Tensor:
+    """`x` in the type that its sums are kept in."""
+    return tf.cast(x, tf.float32) if x.dtype in (tf.float16, tf.bfloat16) else x
+
+
 def as_index_pair(
     names: tuple[str, str], first: TensorLike, second: TensorLike, *, strings: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor]:

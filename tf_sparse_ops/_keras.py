@@ -22,6 +22,8 @@ class KernelLayer(keras.layers.Layer):
 
     index_arguments: tuple[str, ...] = ()
     """The arguments of `call` that are integers."""
+    config_names: tuple[str, ...] = ()
+    """The arguments of `__init__` that are kept, as they are, in attributes of their names."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -36,12 +38,21 @@ class KernelLayer(keras.layers.Layer):
 
     def _as_stand_in(self, name: str, value: Any) -> Any:
         """To load a subclassed model, Keras traces it on floats, whatever it was built with."""
-        is_float = isinstance(value, tf.Tensor) and value.dtype.is_floating
-        return tf.cast(value, tf.int64) if is_float and name in self.index_arguments else value
+
+        def as_integers(leaf: Any) -> Any:
+            is_float = isinstance(leaf, tf.Tensor) and leaf.dtype.is_floating
+            return tf.cast(leaf, tf.int64) if is_float else leaf
+
+        return (
+            keras.tree.map_structure(as_integers, value) if name in self.index_arguments else value
+        )
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         # Tracing the call gives a functional model the op's own shapes, types and errors.
         return keras.Operation.compute_output_spec(self, *args, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **{name: getattr(self, name) for name in self.config_names}}
 
 
 def weight_config(layer: keras.layers.Layer, weight: str) -> dict[str, Any]:

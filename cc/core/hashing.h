@@ -6,7 +6,8 @@
 
 namespace tso {
 
-enum class HashKind { kMix, kLinear };
+// With kNone the pool is a plain table, and an id is its row.
+enum class HashKind { kMix, kLinear, kNone };
 
 // SplitMix64's output function.
 TSO_HOST_DEVICE constexpr uint64_t Scramble(uint64_t z) {
@@ -50,6 +51,8 @@ class SlotHash {
   // The pool row that holds block number `block` of `id`.
   TSO_HOST_DEVICE uint32_t operator()(int64_t id, uint32_t block) const {
     if (kind_ == HashKind::kMix) return Mix(id).Slot(block, rows_);
+    // Until its check is confirmed, a bad id must look like padding.
+    if (kind_ == HashKind::kNone) return Min<uint64_t>(id, rows_);
     const uint64_t sum =
         9824516537 * static_cast<uint64_t>(id) + 57857966300227 * uint64_t{block} + 104729;
     return sum % 117130198221199 % rows_;

@@ -1,22 +1,9 @@
 #pragma once
 
+#include "cc/core/edges.h"
 #include "cc/core/reducers.h"
-#include "cc/core/views.h"
 
 namespace tso {
-
-// One end of every edge: the argument's name, its values, and how many nodes they choose from.
-struct Endpoints {
-  const char* name;
-  Indices index;
-  int64_t num_nodes;
-};
-
-// Gradients are messages too: they travel the same edges from `dst_index` to `src_index`.
-struct Edges {
-  Endpoints from;
-  Endpoints to;
-};
 
 struct SendRecvArgs {
   Edges edges;

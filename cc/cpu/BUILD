@@ -18,11 +18,15 @@ cc_library(
     ],
     # Highway compiles each of these once per instruction set, by having it include itself.
     textual_hdrs = [
+        "exponentiate.cc",
         "ftrl.cc",
         "hashed_bag.cc",
         "hashed_bag_grad.cc",
         "rank_attention.cc",
         "reduce.cc",
+        "rowwise_adagrad.cc",
+        "send_ue_recv.cc",
+        "send_uv.cc",
         "stochastic_cast.cc",
     ],
     visibility = ["//:__subpackages__"],

@@ -45,6 +45,17 @@ class Device {
     });
   }
 
+  template <class Visitor>
+  void ForEachCell(int64_t rows, int64_t cols, Visitor visit) {
+    ForEachRange(rows, 4 + cols, [&](int, int64_t begin, int64_t end) {
+      const Visitor local = visit;
+      for (int64_t row = begin; row < end; ++row) {
+#pragma GCC ivdep
+        for (int64_t col = 0; col < cols; ++col) local(row, col);
+      }
+    });
+  }
+
   // Fails with `describe(i)` for the first i at which `holds(i)` does not. The CPU throws at once,
   // but a device may go on until Confirm.
   template <class Predicate, class Describe>
@@ -89,6 +100,11 @@ class Device {
   void Reduce(const Gather& gather, Reduction reduction, Matrix out);
   void SumMatching(const Gather& gather, ConstMatrix row_keys, ConstMatrix run_keys, Matrix out);
   void StepFtrl(const Gather& grads, const uint32_t* rows, FtrlState state, FtrlSettings settings);
+  void StepAdagrad(const Gather& grads, const uint32_t* rows, AdagradStep step);
+
+  void ReduceMessages(const Inbox& inbox, const SendUeRecvArgs& args);
+  void WriteMessages(const SendUvArgs& args);
+  void ExponentiateNonPositive(Matrix values);
 
   void SumBags(const PoolBagsArgs& args, const Runs& bags, const void* divisors);
   void MaxBags(const PoolBagsArgs& args, const Runs& bags);

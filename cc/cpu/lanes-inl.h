@@ -102,8 +102,13 @@ HWY_INLINE void AddRow(const A* from, A* to, int64_t width) {
 }
 
 template <class T>
+HWY_INLINE void PrefetchTile(const T* tile, int64_t width) {
+  for (int64_t col = 0; col < width; col += 64 / sizeof(T)) hwy::Prefetch(tile + col);
+}
+
+template <class T>
 HWY_INLINE void PrefetchRow(const T* row, int64_t width) {
-  for (int64_t col = 0; col < width; col += 64 / sizeof(T)) hwy::Prefetch(row + col);
+  PrefetchTile(row, width);
   hwy::Prefetch(row + width - 1);  // A row that is not aligned spills into one more line.
 }
 

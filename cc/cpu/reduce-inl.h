@@ -88,17 +88,8 @@ class RowFold {
         read_(read) {}
 
   HWY_NOINLINE void operator()(int64_t run, int64_t begin, int64_t end, A* state) const {
-    for (int64_t col = 0; col < width_; col += 4 * kLanes<T>) {
-      const int64_t left = width_ - col;
-      if (left > 3 * kLanes<T>) {
-        FoldTile<4>(run, begin, end, col, state);
-      } else if (left > 2 * kLanes<T>) {
-        FoldTile<3>(run, begin, end, col, state);
-      } else if (left > kLanes<T>) {
-        FoldTile<2>(run, begin, end, col, state);
-      } else {
-        FoldTile<1>(run, begin, end, col, state);
-      }
+    for (int64_t col = 0; col < width_; col += Read::kMaxVectors * kLanes<T>) {
+      FoldWidestTile<Read::kMaxVectors>(run, begin, end, col, state);
     }
   }
 
@@ -115,6 +106,17 @@ class RowFold {
   static constexpr int kPrefetchEntries = 16;
 
   template <int kVectors>
+  HWY_INLINE void FoldWidestTile(int64_t run, int64_t begin, int64_t end, int64_t col,
+                                 A* state) const {
+    if constexpr (kVectors > 1) {
+      if (width_ - col <= (kVectors - 1) * kLanes<T>) {
+        return FoldWidestTile<kVectors - 1>(run, begin, end, col, state);
+      }
+    }
+    FoldTile<kVectors>(run, begin, end, col, state);
+  }
+
+  template <int kVectors>
   HWY_INLINE void FoldTile(int64_t run, int64_t begin, int64_t end, int64_t col, A* state) const {
     constexpr int kLast = kVectors - 1;
     const Tag<T> d;
@@ -123,8 +125,8 @@ class RowFold {
     Vec<T> tile[kVectors];
     for (Vec<T>& lanes : tile) lanes = hn::Set(d, Reducer::template Identity<A>());
     for (int64_t e = begin; e < end; ++e) {
-      const int64_t ahead = rows_[std::min(e + kPrefetchEntries, last_entry_)] * width_;
-      read_.Prefetch(ahead + col, kVectors * kLanes<T>);
+      const int64_t ahead = std::min(e + kPrefetchEntries, last_entry_);
+      read_.Prefetch(ahead, rows_[ahead] * width_, col, kVectors * kLanes<T>);
       const int64_t offset = rows_[e] * width_;
       for (int v = 0; v < kLast; ++v) {
         tile[v] =
@@ -142,16 +144,13 @@ class RowFold {
 };
 
 template <class T>
-HWY_INLINE void PrefetchTile(const T* tile, int64_t width) {
-  for (int64_t col = 0; col < width; col += 64 / sizeof(T)) hwy::Prefetch(tile + col);
-}
-
-template <class T>
 struct ReadRow {
+  static constexpr int kMaxVectors = 4;
+
   const T* table;
 
-  HWY_INLINE void Prefetch(int64_t offset, int64_t width) const {
-    PrefetchTile(table + offset, width);
+  HWY_INLINE void Prefetch(int64_t, int64_t offset, int64_t col, int64_t width) const {
+    PrefetchTile(table + offset + col, width);
   }
 
   template <class Count>
@@ -185,6 +184,15 @@ HWY_INLINE void StoreQuotient(Accum<T>* state, Accum<T> divisor, T* out, int64_t
     }
   }
   ConvertRow(state, out, width);
+}
+
+template <class T, class Reducer, class Read>
+void ReduceAndStore(Device& device, const Gather& gather, Read read, bool mean, Matrix out) {
+  const Runs runs = gather.runs;
+  ReduceRows<T, Reducer>(device, gather, read, [=](int64_t run, Accum<T>* state) HWY_ATTR {
+    const int64_t length = runs.Length(run);
+    StoreQuotient(state, mean ? length : length > 0, out.Row<T>(run), out.cols);
+  });
 }
 
 }  // namespace tso::cpu::HWY_NAMESPACE

@@ -25,13 +25,15 @@ struct ReadWeighted : ReadRow<T> {
 
 template <class T>
 struct ReadMatching {
+  static constexpr int kMaxVectors = 4;
+
   const T* table;
   const T* row_keys;
   ConstMatrix run_keys;
 
-  HWY_INLINE void Prefetch(int64_t offset, int64_t width) const {
-    PrefetchTile(table + offset, width);
-    PrefetchTile(row_keys + offset, width);
+  HWY_INLINE void Prefetch(int64_t, int64_t offset, int64_t col, int64_t width) const {
+    PrefetchTile(table + offset + col, width);
+    PrefetchTile(row_keys + offset + col, width);
   }
 
   template <class Count>
@@ -42,15 +44,6 @@ struct ReadMatching {
     return hn::IfThenElseZero(equal, LoadWide(table + offset + col, count));
   }
 };
-
-template <class T, class Reducer, class Read>
-void ReduceAndStore(Device& device, const Gather& gather, Read read, bool mean, Matrix out) {
-  const Runs runs = gather.runs;
-  ReduceRows<T, Reducer>(device, gather, read, [=](int64_t run, Accum<T>* state) HWY_ATTR {
-    const int64_t length = runs.Length(run);
-    StoreQuotient(state, mean ? length : length > 0, out.Row<T>(run), out.cols);
-  });
-}
 
 }  // namespace
 

@@ -60,6 +60,7 @@ class SlotWindow {
 
  private:
   static constexpr int64_t kMaxIds = 64;
+  static constexpr int64_t kMaxPrefetchColumns = 128;  // The hardware follows a longer row itself.
 
   // The blocks of a window should still be in the first-level cache when they are read.
   static int64_t Capacity(const PoolLayout& layout) {
@@ -84,7 +85,9 @@ class SlotWindow {
     }
     kept_before_[last_ - first_] = kept;
     if (layout.block < 4) return;  // A prefetch would cost as much as the read.
-    for (int64_t s = 0; s < kept * blocks_; ++s) hwy::Prefetch(pool_ + slots_[s] * layout.block);
+    const int64_t width = std::min({layout.block, layout.dim, kMaxPrefetchColumns});
+    for (int64_t s = 0; s < kept * blocks_; ++s)
+      PrefetchTile(pool_ + slots_[s] * layout.block, width);
   }
 
   BagIds ids_;

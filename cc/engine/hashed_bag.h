@@ -53,6 +53,21 @@ Runs BagRuns(Device& device, const Bags& bags) {
   return {starts, bags.count, num_ids};
 }
 
+// The same for a lookup, whose ids must be rows if the pool is a plain table.
+template <class Device>
+Runs LookupRuns(Device& device, const Bags& bags, SlotHash hash) {
+  const Runs runs = BagRuns(device, bags);
+  if (hash.kind() != HashKind::kNone) return runs;
+  const BagIds ids = bags.ids;
+  device.Require(
+      ids.values.size,
+      [=] TSO_ON_DEVICE(int64_t i) {
+        return uint64_t(ids.values[i]) < hash.rows() || ids.IsPadding(i);
+      },
+      [=, &device](int64_t i) { return NotInRange(device, "ids", ids.values, i, 0, hash.rows()); });
+  return runs;
+}
+
 // Sums `term(i)` over each bag's ids, padding aside.
 template <class A, class Device, class Term>
 void SumOverBags(Device& device, BagIds ids, const Runs& runs, Term term, A* sums) {
@@ -95,7 +110,7 @@ const A* BagDivisors(Device& device, const Bags& bags, const Runs& runs) {
 
 template <class Device>
 void Run(Device& device, const PoolBagsArgs& args) {
-  const Runs runs = BagRuns(device, args.bags);
+  const Runs runs = LookupRuns(device, args.bags, args.layout.hash);
   device.Confirm();
   if (args.bags.combiner == Combiner::kMax) return device.MaxBags(args, runs);
   VisitFloat(args.pool.dtype, [&](auto element) {

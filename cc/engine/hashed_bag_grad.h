@@ -86,7 +86,7 @@ template <class T, class Device>
 void PoolGrad(Device& device, const PoolGradArgs& args) {
   using A = Accum<T>;
   const PoolLayout& layout = args.layout;
-  const Runs runs = BagRuns(device, args.bags);
+  const Runs runs = LookupRuns(device, args.bags, args.layout.hash);
   const uint32_t* bag_of = device.RunOfEachEntry(runs);
   const IdGrads grads{args.bags.ids, layout, args.grad, bag_of,
                       IdScales<A>(device, args.bags, runs, bag_of)};
@@ -94,7 +94,7 @@ void PoolGrad(Device& device, const PoolGradArgs& args) {
   CheckLimit("the number of bags times the hashes per id", runs.count * layout.BlocksPerId());
 
   // Sorting needs a few words per hash. With more hashes than rows, a dense sum takes less.
-  if (entries >= 2 * int64_t{layout.hash.rows()}) {
+  if (entries > 0 && entries >= 2 * int64_t{layout.hash.rows()}) {
     return KeepTouchedRows<T>(device, device.SumIntoPool(grads), args);
   }
   CheckLimit("the number of `ids` times the hashes per id", entries);
@@ -140,7 +140,7 @@ void Run(Device& device, const MaxPoolGradArgs& args) {
 
 template <class Device>
 void Run(Device& device, const BagDotsArgs& args) {
-  const Runs runs = BagRuns(device, args.bags);
+  const Runs runs = LookupRuns(device, args.bags, args.layout.hash);
   device.Confirm();
   device.DotIds(args, device.RunOfEachEntry(runs));
 }

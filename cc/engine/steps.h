@@ -27,14 +27,18 @@ int64_t Fetch(Device& device, Indices indices, int64_t i) {
 }
 
 template <class Device>
+std::string NotInRange(Device& device, const char* name, Indices indices, int64_t i, int64_t low,
+                       int64_t end) {
+  return Message("`", name, "[", i, "]` = ", Fetch(device, indices, i), " is not in [", low, ", ",
+                 end, ")");
+}
+
+template <class Device>
 void RequireInRange(Device& device, const char* name, Indices indices, int64_t low, int64_t end) {
   device.Require(
       indices.size,
       [=] TSO_ON_DEVICE(int64_t i) { return (indices[i] >= low) & (indices[i] < end); },
-      [=, &device](int64_t i) {
-        return Message("`", name, "[", i, "]` = ", Fetch(device, indices, i), " is not in [", low,
-                       ", ", end, ")");
-      });
+      [=, &device](int64_t i) { return NotInRange(device, name, indices, i, low, end); });
 }
 
 // One run for each key that occurs, so that the cost does not depend on how many could.

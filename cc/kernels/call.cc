@@ -84,9 +84,14 @@ const Tensor& Call::Input(const char* name) const {
   return *tensor;
 }
 
-const Tensor* Call::OptionalInput(const char* name) const {
+tensorflow::OpInputList Call::InputList(const char* name) const {
   tensorflow::OpInputList list;
   ThrowIfError(context_->input_list(name, &list));
+  return list;
+}
+
+const Tensor* Call::OptionalInput(const char* name) const {
+  const tensorflow::OpInputList list = InputList(name);
   Check(list.size() <= 1, "`", name, "` takes at most one tensor, but got ", list.size());
   return list.size() ? &list[0] : nullptr;
 }
@@ -99,6 +104,22 @@ int64_t Call::SizeInput(const char* name) const {
   Check(size >= 0 && size <= kMaxEntries, "`", name, "` = ", size, " is not in [0, ", kMaxEntries,
         "]");
   return size;
+}
+
+double Call::FloatInput(const char* name) const {
+  const Tensor& tensor = Input(name, 0);
+  return tensor.dtype() == tensorflow::DT_FLOAT ? *static_cast<const float*>(tensor.data())
+                                                : *static_cast<const double*>(tensor.data());
+}
+
+Philox Call::PhiloxInputs() const {
+  const Tensor& key = CheckShape("key", Input("key"), {1});
+  const Tensor& counter = Input("counter", 1);
+  const int64_t length = counter.NumElements();
+  Check(length == 1 || length == 2, "`counter` must have shape [1] or [2], but has shape ",
+        counter.shape());
+  const auto* words = static_cast<const uint64_t*>(counter.data());
+  return {*static_cast<const uint64_t*>(key.data()), words[0], length == 2 ? words[1] : 0};
 }
 
 const Tensor& Call::Output(int index, const TensorShape& shape) {

@@ -45,10 +45,13 @@ class Call final : public ScratchAllocator {
   const Tensor& Input(const char* name, int rank) const {
     return CheckRank(name, Input(name), rank);
   }
+  tensorflow::OpInputList InputList(const char* name) const;
   const Tensor* OptionalInput(const char* name) const;
 
-  // A number of rows, from an int64 input in host memory.
+  // These read inputs in host memory: a number of rows, a scalar, and `key` and `counter`.
   int64_t SizeInput(const char* name) const;
+  double FloatInput(const char* name) const;
+  Philox PhiloxInputs() const;
 
   const Tensor& Output(int index, const TensorShape& shape);
 

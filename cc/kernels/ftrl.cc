@@ -5,13 +5,8 @@ namespace tso::kernels {
 namespace {
 
 FtrlSettings ReadSettings(const Call& call) {
-  const auto scalar = [&](const char* name) -> double {
-    const Tensor& tensor = call.Input(name, 0);
-    return tensor.dtype() == tensorflow::DT_FLOAT ? *static_cast<const float*>(tensor.data())
-                                                  : *static_cast<const double*>(tensor.data());
-  };
-  const FtrlSettings s{scalar("lr"), scalar("l1"), scalar("l2"), scalar("lr_power"),
-                       scalar("l2_shrinkage")};
+  const FtrlSettings s{call.FloatInput("lr"), call.FloatInput("l1"), call.FloatInput("l2"),
+                       call.FloatInput("lr_power"), call.FloatInput("l2_shrinkage")};
   Check(s.lr > 0, "`lr` = ", s.lr, " must be > 0");
   Check(s.l1 >= 0, "`l1` = ", s.l1, " must be >= 0");
   Check(s.l2 >= 0, "`l2` = ", s.l2, " must be >= 0");
@@ -27,7 +22,8 @@ class SparseApplyFtrl : public Kernel {
     const FtrlSettings settings = ReadSettings(call);
     const Tensor& grad = call.Input("grad");
     const Indices indices = IndicesOf(call.Input("indices", 1));
-    const WritableVariables state(call, {"var", "accum", "linear"}, grad.dtype());
+    const WritableVariables state(
+        call, {{"var", grad.dtype()}, {"accum", grad.dtype()}, {"linear", grad.dtype()}});
     const Tensor& var = CheckHasRows("var", state[0]);
     const Tensor& accum = CheckShape("accum", state[1], var.shape());
     const Tensor& linear = CheckShape("linear", state[2], var.shape());

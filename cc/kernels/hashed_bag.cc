@@ -10,10 +10,10 @@ struct PoolShape {
   int64_t rows, block;
 
   explicit PoolShape(const TensorShape& shape) {
-    Check((shape.dims() == 1 || shape.dims() == 2) && shape.num_elements() > 0,
-          "`weights` must have shape [M] or [rows, block] and not be empty, but has shape ", shape);
+    Check(shape.dims() == 1 || shape.dims() == 2,
+          "`weights` must have shape [M] or [rows, block], but has shape ", shape);
     rows = shape.dim_size(0);
-    block = shape.num_elements() / rows;
+    block = shape.dims() == 2 ? shape.dim_size(1) : 1;
     CheckLimit("the length of `weights`", rows, kMaxTableRows);
   }
 
@@ -28,10 +28,17 @@ class HashAttrs {
  public:
   explicit HashAttrs(Construction* c)
       : dim_(Attr<int64_t>(c, "dim")),
-        kind_(ChoiceAttr<HashKind>(c, "hash", {"mix", "linear"})),
+        kind_(ChoiceAttr<HashKind>(c, "hash", {"mix", "linear", "none"})),
         seed_(Attr<int64_t>(c, "seed")) {}
 
   PoolLayout LayoutOf(PoolShape pool) const {
+    if (kind_ == HashKind::kNone) {
+      CheckLimit("the width of the table", pool.block);
+      Check(dim_ == 0 || dim_ == pool.block, "`dim` = ", dim_, " must be the table's width, ",
+            pool.block);
+      return {SlotHash(kind_, 0, pool.rows), std::max<int64_t>(pool.block, 1), pool.block};
+    }
+    Check(pool.rows > 0 && pool.block > 0, "`weights` must not be empty");
     CheckLimit("`dim`", dim_);
     Check(kind_ == HashKind::kMix || seed_ == 0, "`seed` = ", seed_,
           " must be 0 with hash \"linear\"");
@@ -142,9 +149,10 @@ class HashedBagGrad : public HashedBagKernel {
     Check(combiner_ != Combiner::kMax, "the gradient of combiner \"max\" is HashedBagMaxGrad");
     ShapedBags bags(call, combiner_);
     bags.ReadWeights(call, dtype_);
-    const PoolLayout layout = hash_.LayoutOf(PoolShape::FromInput(call));
-    call.backend().Run(PoolGradArgs{bags, layout, bags.ReadGrad(call, layout.dim),
-                                    RowOutputs(call, layout.block)});
+    const PoolShape pool = PoolShape::FromInput(call);
+    const PoolLayout layout = hash_.LayoutOf(pool);
+    call.backend().Run(
+        PoolGradArgs{bags, layout, bags.ReadGrad(call, layout.dim), RowOutputs(call, pool.block)});
   }
 };
 
@@ -170,6 +178,8 @@ class HashedBagMaxGrad : public Kernel {
     const PoolShape pool = PoolShape::FromInput(call);
     const Tensor& grad = call.Input("grad");
     const Indices winners = IndicesOf(call.Input("max_indices"));
+    Check(pool.block > 0 || winners.size == 0,
+          "`max_indices` must be empty for a table with no columns");
     Check(grad.NumElements() == winners.size, "`grad` must have the ", winners.size,
           " elements of `max_indices`, but has shape ", grad.shape());
     call.backend().Run(MaxPoolGradArgs{winners, Reshaped(grad, winners.size, 1), pool.rows,

@@ -1,22 +1,12 @@
-#include "cc/kernels/kernel.h"
+#include "cc/kernels/edges.h"
 
 namespace tso::kernels {
 namespace {
 
-Edges ReadEdges(const Call& call, int64_t num_src, int64_t num_dst) {
-  const Tensor& src = call.Input("src_index", 1);
-  const Tensor& dst = CheckShape("dst_index", call.Input("dst_index"), src.shape());
-  return {{"src_index", IndicesOf(src), num_src}, {"dst_index", IndicesOf(dst), num_dst}};
-}
-
-Edges Reversed(const Edges& edges) { return {edges.to, edges.from}; }
-
 class SendRecv : public Kernel {
  public:
   explicit SendRecv(Construction* c)
-      : Kernel(c),
-        reduction_(ChoiceAttr<Reduction>(c, "reduce_op", {"sum", "mean", "max", "min"})),
-        with_counts_(Attr<bool>(c, "with_counts")) {}
+      : Kernel(c), reduction_(ReductionAttr(c)), with_counts_(Attr<bool>(c, "with_counts")) {}
 
  private:
   void Run(Call& call) const override {
@@ -41,7 +31,7 @@ class SendRecvMeanGrad : public Kernel {
     const int64_t num_src = call.SizeInput("num_src");
     const Edges edges = ReadEdges(call, num_src, grad.dim_size(0));
     const Tensor& out = call.Output(0, ShapeWithRows(grad.shape(), num_src));
-    call.backend().Run(SendSharesArgs{Reversed(edges), RowsOf(grad), RowsOf(out)});
+    call.backend().Run(SendSharesArgs{edges.Reversed(), RowsOf(grad), RowsOf(out)});
   }
 };
 
@@ -54,7 +44,7 @@ class SendRecvExtremeGrad : public Kernel {
     CheckShape("result", result, ShapeWithRows(x.shape(), result.dim_size(0)));
     const Tensor& grad = CheckShape("grad", call.Input("grad"), result.shape());
     const Edges edges = ReadEdges(call, x.dim_size(0), result.dim_size(0));
-    call.backend().Run(SendMatchingArgs{Reversed(edges), RowsOf(grad), RowsOf(result), RowsOf(x),
+    call.backend().Run(SendMatchingArgs{edges.Reversed(), RowsOf(grad), RowsOf(result), RowsOf(x),
                                         RowsOf(call.Output(0, x.shape()))});
   }
 };

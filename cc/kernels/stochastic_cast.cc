@@ -3,16 +3,6 @@
 namespace tso::kernels {
 namespace {
 
-Philox ReadPhilox(const Call& call) {
-  const Tensor& key = CheckShape("key", call.Input("key"), {1});
-  const Tensor& counter = call.Input("counter", 1);
-  const int64_t length = counter.NumElements();
-  Check(length == 1 || length == 2, "`counter` must have shape [1] or [2], but has shape ",
-        counter.shape());
-  const auto* words = static_cast<const uint64_t*>(counter.data());
-  return {*static_cast<const uint64_t*>(key.data()), words[0], length == 2 ? words[1] : 0};
-}
-
 template <bool kStochastic>
 class Cast : public Kernel {
   using Kernel::Kernel;
@@ -24,7 +14,7 @@ class Cast : public Kernel {
     };
     Check(!is_half(x.dtype()) || !is_half(output_type(0)),
           "`x` must be float32 or float64 to be cast to a float type");
-    const Philox random = kStochastic ? ReadPhilox(call) : Philox{};
+    const Philox random = kStochastic ? call.PhiloxInputs() : Philox{};
     const int64_t size = x.NumElements();
     call.backend().Run(CastArgs{Reshaped(x, 1, size), Reshaped(call.Output(0, x.shape()), 1, size),
                                 kStochastic, random});

@@ -43,13 +43,12 @@ ReadableInput::ReadableInput(Call& call, const char* name, tensorflow::DataType 
   tensor_ = variable_->tensor();
 }
 
-WritableVariables::WritableVariables(Call& call, std::vector<const char*> names,
-                                     tensorflow::DataType dtype) {
+WritableVariables::WritableVariables(Call& call, const std::vector<Input>& inputs) {
   std::vector<tensorflow::Var*> lock_order;
-  for (const char* name : names) {
+  for (const auto& [name, dtype] : inputs) {
     VariablePtr variable = LookUp(call, name);
     for (size_t i = 0; i < variables_.size(); ++i) {
-      Check(variables_[i] != variable, "`", names[i], "` and `", name,
+      Check(variables_[i] != variable, "`", inputs[i].name, "` and `", name,
             "` must be distinct variables");
     }
     lock_order.push_back(variable.get());
@@ -61,8 +60,8 @@ WritableVariables::WritableVariables(Call& call, std::vector<const char*> names,
   locks_.reserve(lock_order.size());
   for (tensorflow::Var* variable : lock_order) locks_.emplace_back(*variable->mu());
 
-  for (size_t i = 0; i < names.size(); ++i) {
-    CheckContents(names[i], *variables_[i], dtype);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    CheckContents(inputs[i].name, *variables_[i], inputs[i].dtype);
     Unshare(call, *variables_[i]->tensor());
   }
 }

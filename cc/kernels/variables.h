@@ -29,7 +29,12 @@ class ReadableInput {
 // Distinct variables that no other op may read or write while this object lives.
 class WritableVariables {
  public:
-  WritableVariables(Call& call, std::vector<const char*> names, tensorflow::DataType dtype);
+  struct Input {
+    const char* name;
+    tensorflow::DataType dtype;
+  };
+
+  WritableVariables(Call& call, const std::vector<Input>& inputs);
 
   const Tensor& operator[](int i) const { return *variables_[i]->tensor(); }
 

@@ -18,7 +18,18 @@ namespace {
 #define TSO_WEIGHTED_BAGS \
   TSO_BAGS.Input("per_id_weights: Tweights").Attr("Tweights: list({float, double}) >= 0")
 
-#define TSO_HASH Attr("dim: int >= 0").Attr("hash: {'mix', 'linear'}").Attr("seed: int")
+// With hash "none" the pool is a plain table, and `dim` is its width, or 0 if that is not known.
+#define TSO_HASH Attr("dim: int >= 0").Attr("hash: {'mix', 'linear', 'none'}").Attr("seed: int")
+
+// Appends the width of a vector to `shape`.
+absl::Status WithWidth(InferenceContext* c, ShapeHandle shape, ShapeHandle* out) {
+  int64_t dim;
+  std::string hash;
+  TF_RETURN_IF_ERROR(c->GetAttr("dim", &dim));
+  TF_RETURN_IF_ERROR(c->GetAttr("hash", &hash));
+  return c->Concatenate(
+      shape, c->Vector(hash == "none" && dim == 0 ? InferenceContext::kUnknownDim : dim), out);
+}
 
 ShapeHandle IdsShape(InferenceContext* c) {
   std::vector<ShapeHandle> ids;
@@ -39,15 +50,15 @@ absl::Status BagsShape(InferenceContext* c, ShapeHandle* bags) {
 }
 
 absl::Status LookupShape(InferenceContext* c) {
-  int64_t dim;
   std::string combiner;
   ShapeHandle bags, out;
-  TF_RETURN_IF_ERROR(c->GetAttr("dim", &dim));
   TF_RETURN_IF_ERROR(c->GetAttr("combiner", &combiner));
   TF_RETURN_IF_ERROR(BagsShape(c, &bags));
-  TF_RETURN_IF_ERROR(c->Concatenate(bags, c->Vector(dim), &out));
+  TF_RETURN_IF_ERROR(WithWidth(c, bags, &out));
   c->set_output(0, out);
-  c->set_output(1, c->Matrix(combiner == "max" ? c->NumElements(bags) : c->MakeDim(0), dim));
+  TF_RETURN_IF_ERROR(
+      WithWidth(c, c->Vector(combiner == "max" ? c->NumElements(bags) : c->MakeDim(0)), &out));
+  c->set_output(1, out);
   return absl::OkStatus();
 }
 
@@ -119,10 +130,8 @@ REGISTER_OP("Tso>HashedPositions")
     .Input("pool_shape: int64")
     .TSO_IDS.TSO_HASH.Output("positions: int64")
     .SetShapeFn([](InferenceContext* c) {
-      int64_t dim;
       ShapeHandle out;
-      TF_RETURN_IF_ERROR(c->GetAttr("dim", &dim));
-      TF_RETURN_IF_ERROR(c->Concatenate(IdsShape(c), c->Vector(dim), &out));
+      TF_RETURN_IF_ERROR(WithWidth(c, IdsShape(c), &out));
       c->set_output(0, out);
       return absl::OkStatus();
     });

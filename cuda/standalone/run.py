@@ -17,8 +17,10 @@ ROOT = HERE.parent.parent
 # Each op, and what its tests' names start with.
 OPS = {
     "send_recv": "SendRecv",
+    "attention": "Messages",
     "hashed_bag": "HashedBag",
     "ftrl": "Ftrl",
+    "rowwise_adagrad": "Adagrad",
     "rank_attention": "RankAttention",
     "stochastic_cast": "StochasticCast",
 }

@@ -32,6 +32,11 @@ class Arena : public ScratchAllocator {
   std::shared_ptr<int64_t> used_;
 };
 
+// From a tensor with a row for each node, and the two index lists after it.
+Edges EdgesOf(const Tensor* t) {
+  return {{"src", t[1].indices(), t[0].rows}, {"dst", t[2].indices(), t[0].rows}};
+}
+
 Bags BagsOf(Tensor ids, Tensor offsets) {
   return {{ids.indices()}, true, offsets.indices(), offsets.rows, Combiner::kSum};
 }
@@ -47,18 +52,30 @@ int64_t Dispatch(const std::string& op, const Tensor* t, Arena& arena, void* str
   const auto backend = MakeBackend(arena, stream);
   int64_t count = 0;
   if (op == "send") {  // x, src, dst, out
-    const Edges edges{{"src", t[1].indices(), t[0].rows}, {"dst", t[2].indices(), t[3].rows}};
-    backend->Run(SendRecvArgs{edges, t[0].floats(), Reduction::kSum, t[3].floats()});
+    backend->Run(SendRecvArgs{EdgesOf(t), t[0].floats(), Reduction::kSum, t[3].floats()});
   } else if (op == "send_grouped") {  // x, int32 starts, int32 senders, out
     const Runs runs{static_cast<uint32_t*>(t[1].data), t[3].rows, t[2].rows};
     Device(arena, static_cast<cudaStream_t>(stream))
         .Reduce({runs, static_cast<uint32_t*>(t[2].data), t[0].floats()}, Reduction::kSum,
                 t[3].floats());
+  } else if (op == "weighted" || op == "weighted_back") {  // x, src, dst, y, out
+    backend->Run(SendUeRecvArgs{EdgesOf(t), op != "weighted", t[0].floats(), t[3].floats(),
+                                MessageOp::kMul, Reduction::kSum, {}, t[4].floats()});
+  } else if (op == "dots") {  // x, src, dst, y, out
+    backend->Run(
+        SendUvArgs{EdgesOf(t), t[0].floats(), t[3].floats(), MessageOp::kMul, {}, t[4].floats()});
+  } else if (op == "softmax") {  // log_sums, src, dst, scores, out
+    backend->Run(EdgeSoftmaxArgs{EdgesOf(t).to, t[3].floats(), t[4].floats(), t[0].floats()});
+  } else if (op == "softmax_grad") {  // log_sums_grad, src, dst, shares, grad, out
+    backend->Run(EdgeSoftmaxGradArgs{EdgesOf(t).to, t[3].floats(), t[4].floats(), t[0].floats(),
+                                     t[5].floats()});
+  } else if (op == "plain_bag") {  // table, ids, offsets, out
+    const PoolLayout rows{SlotHash(HashKind::kNone, 0, t[0].rows), t[0].cols, t[0].cols};
+    backend->Run(PoolBagsArgs{BagsOf(t[1], t[2]), rows, t[0].floats(), t[3].floats()});
   } else if (op == "bag") {  // pool, ids, offsets, out
     backend->Run(
         PoolBagsArgs{BagsOf(t[1], t[2]), LayoutOf(t[0], t[3].cols), t[0].floats(), t[3].floats()});
-  } else if (op ==
-             "bag_grad") {  // grad, ids, offsets, rows, and values with room for the whole pool
+  } else if (op == "bag_grad") {  // grad, ids, offsets, rows, values with room for the pool
     const auto allocate = [&](int64_t rows) {
       count = rows;
       return SparseRows{static_cast<int64_t*>(t[3].data),
@@ -71,6 +88,9 @@ int64_t Dispatch(const std::string& op, const Tensor* t, Arena& arena, void* str
                           t[3].floats(),
                           t[4].indices(),
                           {0.5, 0.25, 0.125, -0.5, 0}});
+  } else if (op == "adagrad") {  // var, accum, grad, indices
+    const AdagradStep step{t[0].floats(), static_cast<float*>(t[1].data), 0.5, 1e-8, {}};
+    backend->Run(RowwiseAdagradArgs{step, t[2].floats(), t[3].indices()});
   } else if (op == "rank" || op == "rank_input_grad") {  // x or grad, table, blocks, out
     backend->Run(RankAttentionArgs{TableOf(t[1]), t[0].floats(), t[2].floats(), op != "rank",
                                    t[3].floats()});

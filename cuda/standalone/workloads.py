@@ -124,6 +124,50 @@ def send_recv(run: Kernels, scale: float) -> Iterator[Race]:
     )
 
 
+def attention(run: Kernels, scale: float) -> Iterator[Race]:
+    nodes, edges, heads = int(200_000 * scale), int(2_000_000 * scale), 8
+    x, grad = torch.randn(2, nodes, heads, 8)
+    scores, scores_grad = torch.randn(2, edges, heads)
+    index = src, dst = torch.randint(nodes, [edges]), _zipf(edges, nodes)
+
+    def gather_and_index_add(x: Tensor, weights: Tensor) -> Tensor:
+        return torch.zeros_like(x).index_add_(0, dst, x.index_select(0, src) * weights[:, :, None])
+
+    moved = 4 * (64 * (edges + nodes) + heads * edges) + 16 * edges
+    yield from _differentiable_races(
+        "messages weighted by head",
+        2,
+        (moved, 2 * moved),
+        _into(run, "weighted", x, *index, scores, out=torch.empty_like(x)),
+        _both(
+            _into(run, "weighted_back", grad, *index, scores, out=torch.empty_like(x)),
+            _into(run, "dots", x, *index, grad, out=torch.empty_like(scores)),
+        ),
+        [gather_and_index_add],
+        [x, scores],
+        grad,
+    )
+
+    zeros, shares = torch.zeros(nodes, heads), torch.empty_like(scores)
+
+    def scatter_softmax(scores: Tensor) -> Tensor:
+        ends = dst[:, None].expand_as(scores)
+        largest = zeros.scatter_reduce(0, ends, scores.detach(), "amax", include_self=False)
+        powers = (scores - largest.index_select(0, dst)).exp()
+        return powers / zeros.index_add(0, dst, powers).index_select(0, dst)
+
+    yield from _differentiable_races(
+        "edge softmax",
+        2,
+        (8 * edges * (heads + 1), 4 * edges * (3 * heads + 2)),
+        _into(run, "softmax", zeros.clone(), *index, scores, out=shares),
+        _into(run, "softmax_grad", zeros, *index, shares, scores_grad, out=torch.empty_like(scores)),
+        [scatter_softmax],
+        [scores],
+        scores_grad,
+    )
+
+
 def _mix_slots(ids: Tensor, blocks: int, rows: int) -> Tensor:
     """The "mix" hash with seed 0, as `[ids, blocks]`, in int64 arithmetic that wraps."""
     word = 2**32 - 1
@@ -145,6 +189,15 @@ def _mix_slots(ids: Tensor, blocks: int, rows: int) -> Tensor:
 def hashed_bag(run: Kernels, scale: float) -> Iterator[Race]:
     for block in (16, 1):
         yield from _hashed_bag(run, scale, block)
+    bags, table = int(8192 * scale), torch.randn(int(2_000_000 * scale), 64)
+    ids, offsets = _zipf(30 * bags, len(table)), 30 * torch.arange(bags)
+    yield Race(
+        "plain bag",
+        1,
+        4 * 64 * (len(ids) + bags) + 8 * len(ids),
+        _into(run, "plain_bag", table, ids, offsets, out=torch.empty(bags, 64)),
+        {"embedding_bag": lambda: [torch.nn.functional.embedding_bag(ids, table, offsets, mode="sum")]},
+    )
 
 
 def _hashed_bag(run: Kernels, scale: float, block: int) -> Iterator[Race]:
@@ -185,6 +238,11 @@ def _hashed_bag(run: Kernels, scale: float, block: int) -> Iterator[Race]:
     )
 
 
+def _summed_by_row(grad: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+    unique, place = torch.unique(indices, return_inverse=True)
+    return unique, torch.zeros(len(unique), grad.shape[1]).index_add_(0, place, grad)
+
+
 def ftrl(run: Kernels, scale: float) -> Iterator[Race]:
     rows, count, width = int(2_000_000 * scale), int(200_000 * scale), 16
     lr, l1, l2 = 0.5, 0.25, 0.125  # As in torch_bridge.cu.
@@ -196,8 +254,7 @@ def ftrl(run: Kernels, scale: float) -> Iterator[Race]:
         return list(our_state)
 
     def gather_and_scatter() -> list[Tensor]:
-        unique, place = torch.unique(indices, return_inverse=True)
-        g = torch.zeros(len(unique), width).index_add_(0, place, grad)
+        unique, g = _summed_by_row(grad, indices)
         var, accum, linear = their_state[:, unique]
         new_accum = torch.addcmul(accum, g, g)
         root = new_accum.sqrt()
@@ -208,6 +265,28 @@ def ftrl(run: Kernels, scale: float) -> Iterator[Race]:
 
     moved = grad.nbytes + indices.nbytes + 24 * width * len(indices.unique())
     yield Race("FTRL", 3, moved, ours, {"gather_and_scatter": gather_and_scatter})
+
+
+def rowwise_adagrad(run: Kernels, scale: float) -> Iterator[Race]:
+    rows, count, width = int(2_000_000 * scale), int(200_000 * scale), 64
+    lr, epsilon = 0.5, 1e-8  # As in torch_bridge.cu.
+    grad, indices = torch.randn(count, width), _zipf(count, rows)
+    (our_var, var), (our_accum, accum) = torch.zeros(2, rows, width), torch.zeros(2, rows)
+
+    def ours() -> list[Tensor]:
+        run("adagrad", our_var, our_accum, grad, indices)
+        return [our_var, our_accum]
+
+    def index_add() -> list[Tensor]:
+        unique, g = _summed_by_row(grad, indices)
+        accum.index_add_(0, unique, g.square().mean(1))
+        return [
+            var.index_add_(0, unique, g / (accum[unique, None].sqrt() + epsilon), alpha=-lr),
+            accum,
+        ]
+
+    moved = grad.nbytes + indices.nbytes + 8 * (width + 1) * len(indices.unique())
+    yield Race("row-wise Adagrad", 3, moved, ours, {"index_add": index_add})
 
 
 def rank_attention(run: Kernels, scale: float) -> Iterator[Race]:
@@ -278,5 +357,6 @@ def stochastic_cast(run: Kernels, scale: float) -> Iterator[Race]:
 
 
 WORKLOADS = {
-    work.__name__: work for work in (send_recv, hashed_bag, ftrl, rank_attention, stochastic_cast)
+    work.__name__: work
+    for work in (send_recv, attention, hashed_bag, ftrl, rowwise_adagrad, rank_attention, stochastic_cast)
 }

@@ -1,4 +1,4 @@
-"""Classifies the nodes of a citation graph with a two-layer GCN (Kipf and Welling, 2017).
+"""Classifies the nodes of a graph with a GCN, GraphSAGE or a GAT.
 
 python -m python.examples.node_classification [FLAGS] [GRAPH.npz]
 """
@@ -13,68 +13,106 @@ from absl import flags, logging
 from numpy.typing import NDArray
 
 import tf_sparse_ops as tso
-from python.examples import citation_graph, program
+from python.examples import labelled_graph, program
+from python.examples.labelled_graph import LabelledGraph
 
+MODEL = flags.DEFINE_enum("model", "gcn", ["gcn", "sage", "gat"], "The kind of convolution.")
+RESIDUAL = flags.DEFINE_bool(
+    "residual", None, "Three residual blocks, not two layers. By default, from 1,000 labels on."
+)
 SEEDS = flags.DEFINE_integer("seeds", 5, "How many times to train.", 1)
-STEPS = flags.DEFINE_integer("steps", 200, "Steps on the whole graph, each time.", 1)
+STEPS = flags.DEFINE_integer("steps", 300, "Steps on the whole graph, each time.", 1)
+STEPS_PER_VALIDATION = 10
 
 
-def gcn(num_features: int, num_classes: int) -> keras.Model:
-    features = keras.Input([num_features])
-    src, dst = keras.Input([], dtype="int64"), keras.Input([], dtype="int64")
-    send = tso.layers.SendRecv("sum")
-    # Dividing by the root of the degree on both sides of the sum needs no weight on the edges.
-    scale = keras.ops.rsqrt(send(keras.ops.ones_like(features[:, :1]), src, dst))
+def two_layers(x: keras.KerasTensor, graph: tso.Graph, data: LabelledGraph) -> keras.KerasTensor:
+    """With the settings of Kipf and Welling (2017), or for a GAT of Velickovic et al. (2018)."""
+    decay = {"kernel_regularizer": keras.regularizers.L2(2.5e-4)}
+    hidden: keras.layers.Layer
+    output: keras.layers.Layer
+    if MODEL.value == "gat":
+        rate = 0.6
+        hidden = tso.layers.GATConv(8, heads=8, dropout=rate, activation="elu", **decay)
+        output = tso.layers.GATConv(data.num_classes, dropout=rate, **decay)
+    else:
+        rate = 0.5
+        convolution = tso.layers.GCNConv if MODEL.value == "gcn" else tso.layers.SAGEConv
+        hidden, output = convolution(16, activation="relu", **decay), convolution(data.num_classes)
+    x = keras.ops.normalize(x, order=1)
+    for layer in (hidden, output):
+        x = layer(keras.layers.Dropout(rate)(x), graph)
+    return x
 
-    def convolve(x: keras.KerasTensor, units: int, **options: Any) -> keras.KerasTensor:
-        x = keras.layers.Dense(units, use_bias=False, **options)(keras.layers.Dropout(0.5)(x))
-        return scale * send(scale * x, src, dst)
 
-    hidden = keras.ops.relu(
-        convolve(features, 16, kernel_regularizer=keras.regularizers.L2(2.5e-4))
-    )
-    model = keras.Model([features, src, dst], convolve(hidden, num_classes))
+def residual_blocks(x: keras.KerasTensor, graph: tso.Graph, data: LabelledGraph) -> keras.KerasTensor:
+    """After Platonov et al. (2023), but narrower."""
+    width = 64
+    convolution = {
+        "gcn": lambda: tso.layers.GCNConv(width, activation="gelu"),
+        "sage": lambda: tso.layers.SAGEConv(width, activation="gelu"),
+        "gat": lambda: tso.layers.GATConv(width // 4, heads=4, activation="gelu"),
+    }[MODEL.value]
+    x = keras.layers.Normalization(mean=data.features.mean(0), variance=data.features.var(0))(x)
+    x = keras.layers.Dense(width, "gelu")(x)
+    for _ in range(3):
+        mixed = convolution()(keras.layers.LayerNormalization()(x), graph)
+        x += keras.layers.Dropout(0.2)(keras.layers.Dense(width)(keras.layers.Dropout(0.2)(mixed)))
+    return keras.layers.Dense(data.num_classes)(keras.layers.LayerNormalization()(x))
+
+
+def train(data: LabelledGraph, inputs: tuple[tf.Tensor, tso.Graph]) -> keras.Model:
+    """The model as it was at its lowest validation loss."""
+    residual = len(data.train) >= 1000 if RESIDUAL.value is None else RESIDUAL.value
+    network = residual_blocks if residual else two_layers
+    x, graph = keras.Input(data.features.shape[1:]), tso.Graph.keras_input()
+    model = keras.Model((x, graph), network(x, graph, data))
     loss = keras.losses.SparseCategoricalCrossentropy(
         from_logits=True, reduction="mean_with_sample_weight"
     )
-    model.compile(keras.optimizers.Adam(0.01), loss)
+    rate = keras.optimizers.schedules.CosineDecay(0.01, STEPS.value) if residual else 0.01
+    model.compile(keras.optimizers.Adam(rate), loss)
+
+    def whole_graph(scored: NDArray[Any]) -> tf.data.Dataset:
+        """One batch, as `fit` on arrays would cut the graph apart."""
+        weights = np.isin(np.arange(len(data.labels)), scored).astype(np.float32)
+        return tf.data.Dataset.from_tensors((inputs, data.labels.astype(np.int64), weights))
+
+    epochs = -(-STEPS.value // STEPS_PER_VALIDATION)
+    model.fit(
+        whole_graph(data.train).repeat(STEPS_PER_VALIDATION),
+        validation_data=whole_graph(data.val),
+        epochs=epochs,
+        callbacks=[keras.callbacks.EarlyStopping(patience=epochs, restore_best_weights=True)],
+        shuffle=False,
+        verbose=0,
+    )
     return model
 
 
-def model_inputs(graph: citation_graph.CitationGraph) -> tuple[NDArray[Any], ...]:
-    """Features scaled to sum to one, and each edge once in both directions, with self loops."""
-    features = graph.features.astype(np.float32)
-    features /= np.maximum(np.abs(features).sum(axis=1, keepdims=True), 1e-12)
-    loops = np.arange(len(features)).repeat(2).reshape(-1, 2)
-    edges = np.concatenate([graph.edges, graph.edges[:, ::-1], loops], dtype=np.int64)
-    return (features, *np.unique(edges, axis=0).T)
+def score(logits: NDArray[Any], labels: NDArray[Any]) -> float:
+    if logits.shape[1] != 2:
+        return float(100 * np.mean(logits.argmax(axis=1) == labels))
+    return float(keras.metrics.AUC(2000, from_logits=True)(labels, logits[:, 1] - logits[:, 0]))
 
 
 def main(path: Path) -> None:
-    graph = citation_graph.read(path)
-    inputs, nodes = model_inputs(graph), len(graph.labels)
-    logging.info(
-        "%d nodes, %d edges, %d labels to learn from", nodes, len(graph.edges), len(graph.train)
-    )
-    # The graph is one batch: `fit` on arrays would cut it apart.
-    in_training = np.isin(np.arange(nodes), graph.train).astype(np.float32)
-    whole_graph = tf.data.Dataset.from_tensors((inputs, graph.labels.astype(np.int64), in_training))
+    data = labelled_graph.read(path)
+    nodes = len(data.labels)
+    logging.info("%d nodes, %d edges, %d labels to learn from", nodes, len(data.edges), len(data.train))
+    # Each edge once in both directions, grouped once for every layer and step.
+    edges = np.unique(np.concatenate([data.edges, data.edges[:, ::-1]], dtype=np.int64), axis=0)
+    inputs = tf.constant(data.features, tf.float32), tso.Graph(*edges.T, nodes)
+    metric, style = ("ROC AUC", "{:.4f}") if data.num_classes == 2 else ("accuracy", "{:.1f}%")
 
-    accuracies = []
+    scores = []
     for seed in range(SEEDS.value):
         keras.utils.set_random_seed(seed)
-        model = gcn(graph.features.shape[1], int(graph.labels.max()) + 1)
-        model.fit(whole_graph.repeat(STEPS.value), shuffle=False, verbose=0)
-        right = model(inputs).numpy().argmax(axis=1) == graph.labels
-        accuracies.append(100 * right[graph.test].mean())
-        logging.info(
-            "  seed %d: validation %.1f%%, test %.1f%%",
-            seed,
-            100 * right[graph.val].mean(),
-            accuracies[-1],
-        )
-    print(f"Mean test accuracy over {SEEDS.value} seeds: {np.mean(accuracies):.1f}%")
+        logits = train(data, inputs).predict_on_batch(inputs)
+        val, test = (score(logits[part], data.labels[part]) for part in (data.val, data.test))
+        logging.info("  seed %d: validation %s, test %s", seed, style.format(val), style.format(test))
+        scores.append(test)
+    print(f"Mean test {metric} over {SEEDS.value} seeds: {style.format(np.mean(scores))}")
 
 
 if __name__ == "__main__":
-    program.run(main, citation_graph.generate)
+    program.run(main, labelled_graph.generate)

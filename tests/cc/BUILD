@@ -23,12 +23,14 @@ cc_library(
     testonly = True,
     srcs = [
         "arrays.cc",
+        "graphs.cc",
     ] + glob(
         ["*_test.cc"],
         exclude = ["core_test.cc"],
     ),
     hdrs = [
         "arrays.h",
+        "graphs.h",
         "rig.h",
     ],
     deps = [":harness"],

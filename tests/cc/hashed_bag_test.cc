@@ -52,7 +52,9 @@ class Lookup {
         grad_(Array::Random(c.dtype, c.lengths.size(), c.dim)) {
     for (int64_t length : c.lengths) {
       offsets_.push_back(ids_.size());
-      for (int64_t id : RandomIntegers(length, 4 + length)) ids_.push_back((id - 1) * 0x1234567891);
+      for (int64_t id : RandomIntegers(length, 4 + length))
+        ids_.push_back(c.hash == HashKind::kNone ? (c.rows - id % c.rows) % c.rows
+                                                 : (id - 1) * 0x1234567891);
     }
     for (size_t i = 0; i < ids_.size(); ++i) {
       weights_.push_back(Weighted() ? 0.25 + i % 7 / 4.0 : 1);
@@ -183,6 +185,30 @@ TEST(HashedBagMatchesALoopAtAwkwardWidths) {
   }
 }
 
+TEST(HashedBagTakesAPlainTable) {
+  for (DType dtype : kFloatTypes) {
+    for (Combiner combiner : kPooling) {
+      Check({dtype, 5, 17, 17, {0, 1, 5, 37}, combiner, true, HashKind::kNone});
+      Check({dtype, 300, 64, 64, {0, 1, 5, 37}, combiner, false, HashKind::kNone});
+    }
+  }
+}
+
+TEST(HashedBagNamesAnIdOutsideAPlainTable) {
+  const Array ids = Array::Of({0, -7, int64_t{1} << 32, -1}),
+              table = Array::Random(DType::kFloat32, 9, 2), out(DType::kFloat32, 1, 2);
+  const Bags bags{{ids.indices(), true, -7}, false, {}, 1, Combiner::kSum};
+  for (uint32_t rows : {0, 1, 9}) {
+    const PoolLayout layout{SlotHash(HashKind::kNone, 0, rows), 2, 2};
+    const char* message =
+        rows ? "`ids[2]` = 4294967296 is not in [0, " : "`ids[0]` = 0 is not in [0, 0)";
+    Rows grad;
+    ExpectError(PoolBagsArgs{bags, layout, table, out}, message, {&out});
+    ExpectError(PoolGradArgs{bags, layout, out, grad.Allocator(DType::kFloat32, 2)}, message,
+                {&grad.rows});
+  }
+}
+
 TEST(HashedBagSplitsLongBags) {
   for (Combiner combiner : kPooling) {
     Check({DType::kBFloat16, 3, 8, 16, {2, 257, 0, 2048, 1100}, combiner, true});
@@ -240,6 +266,7 @@ LARGE_TEST(HashedBagTakesOneHugeBagAndManySmallOnes) {
 LARGE_TEST(HashedBagReachesPastTwoToThe31) {
   for (Combiner combiner : {Combiner::kSum, Combiner::kMax}) {
     Check({DType::kBFloat16, 1 << 28, 16, 32, {20, 30}, combiner});
+    Check({DType::kFloat16, 1 << 26, 64, 64, {20, 30}, combiner, false, HashKind::kNone});
     Check({DType::kFloat32, 3'000'000'000, 1, 4, {20, 30}, combiner});
   }
 }

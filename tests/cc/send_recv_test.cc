@@ -1,29 +1,9 @@
 #include <cmath>
 
-#include "tests/cc/arrays.h"
+#include "tests/cc/graphs.h"
 
 namespace tso::testing {
 namespace {
-
-constexpr Reduction kReductions[] = {Reduction::kSum, Reduction::kMean, Reduction::kMax,
-                                     Reduction::kMin};
-
-struct Graph {
-  Integers src, dst;
-  int64_t num_src, num_dst;
-  Array src_array = Array::Of(src, DType::kInt32), dst_array = Array::Of(dst);
-
-  Edges forward() const {
-    return {{"src_index", src_array.indices(), num_src},
-            {"dst_index", dst_array.indices(), num_dst}};
-  }
-  Edges backward() const { return {forward().to, forward().from}; }
-};
-
-Graph WithInDegrees(const Integers& degrees, int64_t num_src) {
-  const Integers dst = KeysWithLengths(degrees);
-  return {RandomIntegers(dst.size(), num_src), dst, num_src, int64_t(degrees.size())};
-}
 
 void CheckGradient(const Graph& graph, const Array& x, const Array& out, const Doubles& counts,
                    Reduction reduction) {
@@ -50,23 +30,12 @@ void CheckSendRecv(const Graph& graph, const Array& x, Reduction reduction) {
   const DType dtype = x.view.dtype;
   const int64_t width = x.view.cols;
   SetContext(Message(Name(dtype), ", width ", width, ", reduction ", int(reduction)));
-  Doubles expected(graph.num_dst * width), counts(graph.num_dst);
-  for (size_t e = 0; e < graph.src.size(); ++e) {
-    const bool first = counts[graph.dst[e]]++ == 0;
-    for (int64_t c = 0; c < width; ++c) {
-      double& result = expected[graph.dst[e] * width + c];
-      const double value = x(graph.src[e], c);
-      if (reduction == Reduction::kSum || reduction == Reduction::kMean) {
-        result += value;
-      } else if (first || std::isnan(value) ||
-                 (reduction == Reduction::kMax ? value > result : value < result)) {
-        result = value;
-      }
-    }
-  }
-  for (size_t i = 0; reduction == Reduction::kMean && i < expected.size(); ++i) {
-    expected[i] /= std::max(counts[i / width], 1.0);
-    if (dtype >= DType::kInt8) expected[i] = std::trunc(expected[i]);
+  Doubles counts(graph.num_dst);
+  for (int64_t node : graph.dst) ++counts[node];
+  Doubles expected = ReduceByLoop(graph.dst, graph.num_dst, width, reduction,
+                                  [&](int64_t e, int64_t c) { return x(graph.src[e], c); });
+  if (dtype >= DType::kInt8) {
+    for (double& value : expected) value = std::trunc(value);
   }
   const Array out(dtype, graph.num_dst, width), dst_count(DType::kInt32, graph.num_dst, 1);
   Run(SendRecvArgs{graph.forward(), x, reduction, out, dst_count.data<int32_t>()},
@@ -97,6 +66,21 @@ TEST(SendRecvSplitsLongRuns) {
   const Graph graph = WithInDegrees({3, 256, 257, 0, 1024, 1025, 2048, 17000, 1}, 7);
   CheckEveryReduction(graph, DType::kBFloat16, 8);
   CheckEveryReduction(graph, DType::kFloat64, 3);
+}
+
+TEST(SendRecvTakesGroupedEdges) {
+  CheckEveryReduction(Grouped(WithInDegrees({0, 3, 1500, 0, 1}, 7)), DType::kFloat32, 8);
+  CheckEveryReduction(Grouped(WithInDegrees({0, 0}, 0)), DType::kFloat32, 8);
+}
+
+TEST(SendRecvRefusesForgedGroups) {
+  const Array x = Array::Random(DType::kFloat32, 3, 4), out(DType::kFloat32, 3, 4);
+  const Graph graph = Grouped(WithInDegrees({2, 2, 2}, 3));
+  const SendRecvArgs args{graph.forward(), x, Reduction::kSum, out};
+  graph.lists[5].Set(4, 3);
+  ExpectError(args, "`graph.neighbours[4]` = 3 is not in [0, 3)", {&out});
+  graph.lists[3].Set(1, 5);
+  ExpectError(args, "`graph.starts[1]` is out of order", {&out});
 }
 
 TEST(SendRecvKeepsNanAndInfinity) {

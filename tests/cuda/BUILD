@@ -2,12 +2,15 @@
 KERNELS = [
     "backend",
     "device",
+    "exponentiate",
     "ftrl",
     "group",
     "hashed_bag",
     "hashed_bag_grad",
+    "messages",
     "rank_attention",
     "reduce",
+    "rowwise_adagrad",
     "stochastic_cast",
 ]
 

@@ -1,20 +1,17 @@
 """The hashed embedding bag as a layer."""
 
-import math
 from typing import Any
 
-import keras
 import tensorflow as tf
 
-from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
-from tf_sparse_ops._keras import KernelLayer, Shape, serializable, weight_config
-from tf_sparse_ops.ops.bags import COMBINERS, as_ids, as_padding
+from tf_sparse_ops._keras import serializable
+from tf_sparse_ops.layers.tables import BagLayer, PaddingId, pool_shape
 from tf_sparse_ops.ops.hashed_bag import checked_hash, hashed_embedding_bag
 
 
 @serializable
-class HashedEmbeddingBag(KernelLayer):
+class HashedEmbeddingBag(BagLayer):
     """Embeds and pools bags of ids with no vocabulary, out of a pool of `size` weights.
 
     Call it as `layer(ids, offsets=None, per_id_weights=None)`, with the bags in any form that
@@ -38,7 +35,7 @@ class HashedEmbeddingBag(KernelLayer):
         embeddings_constraint: Likewise. It touches the whole pool at every step.
     """
 
-    index_arguments = ("ids", "offsets")
+    config_names = ("size", "block_size", "hash", "seed")
 
     def __init__(
         self,
@@ -46,7 +43,7 @@ class HashedEmbeddingBag(KernelLayer):
         output_dim: int,
         combiner: str = "sum",
         block_size: int | None = None,
-        padding_id: int | str | bytes | None = None,
+        padding_id: PaddingId = None,
         hash: str = "mix",
         seed: int = 0,
         embeddings_initializer: Any = "uniform",
@@ -54,36 +51,13 @@ class HashedEmbeddingBag(KernelLayer):
         embeddings_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs | {"autocast": False})
-        self.size = arguments.integer("size", size, 1, 2**63 - 1)
-        self.output_dim = arguments.integer("output_dim", output_dim, 1)
-        self.combiner = arguments.choice("combiner", combiner, COMBINERS)
-        self.hash, self.seed = checked_hash(hash, seed)
-        if block_size is None:
-            halves = [block for block in (2, 4, 8, 16) if 2 * block <= self.output_dim]
-            block_size = 1 if self.hash == "linear" else max(halves, default=1)
-        self.block_size = arguments.integer("block_size", block_size, 1)
-        if isinstance(padding_id, bytes):
-            padding_id = padding_id.decode()  # A config cannot hold bytes.
-        if padding_id is not None and not isinstance(padding_id, str):
-            padding_id = arguments.integer("padding_id", padding_id, -(2**63), 2**63 - 1)
-        self.padding_id = padding_id
-        self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
-        self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
-        self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
-
-    def build(self, input_shape: Shape | None = None) -> None:
-        if self.built:
-            return
-        rows = math.ceil(self.size / self.block_size)
-        self.embeddings = self.add_weight(
-            name="embeddings",
-            shape=(arguments.integer("size / block_size", rows, 1, 2**32 - 1), self.block_size),
-            initializer=self.embeddings_initializer,
-            regularizer=self.embeddings_regularizer,
-            constraint=self.embeddings_constraint,
-            autocast=False,  # A cast would copy the whole pool.
+        hash, seed = checked_hash(hash, seed)
+        shape = pool_shape(
+            size, output_dim, 1 if block_size is None and hash == "linear" else block_size
         )
+        options = embeddings_initializer, embeddings_regularizer, embeddings_constraint
+        super().__init__(shape, output_dim, combiner, padding_id, options, **kwargs)
+        self.size, self.block_size, self.hash, self.seed = int(size), shape[1], hash, seed
 
     def call(
         self,
@@ -103,43 +77,3 @@ class HashedEmbeddingBag(KernelLayer):
             seed=self.seed,
         )
         return tf.cast(output, self.compute_dtype)
-
-    def compute_mask(self, inputs: TensorLike, previous_mask: Any = None) -> TensorLike | None:
-        if self.combiner != "single" or self.padding_id is None:
-            return None
-        return PaddingMask(self.padding_id)(inputs)
-
-    def compute_output_spec(self, ids: keras.KerasTensor, *args: Any, **kwargs: Any) -> Any:
-        output = super().compute_output_spec(ids, *args, **kwargs)
-        # Keras traces a ragged input as a dense one.
-        ragged = getattr(ids, "ragged", False) and len(output.shape) > 2
-        return keras.KerasTensor(output.shape, output.dtype, ragged=ragged)
-
-    def compute_output_shape(self, ids_shape: Shape, offsets_shape: Shape | None = None) -> Shape:
-        bags = offsets_shape or (ids_shape if self.combiner == "single" else ids_shape[:-1])
-        return (*bags, self.output_dim)
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("size", "output_dim", "combiner", "block_size", "padding_id", "hash", "seed")
-        own = {name: getattr(self, name) for name in names}
-        return {**super().get_config(), **own, **weight_config(self, "embeddings")}
-
-
-@serializable
-class PaddingMask(keras.Operation):
-    """True for each id that is no padding. Keras's own comparison takes no strings."""
-
-    def __init__(self, padding_id: int | str, name: str | None = None) -> None:
-        super().__init__(name=name)
-        self.padding_id = padding_id
-
-    def call(self, ids: TensorLike) -> TensorLike:
-        if isinstance(ids, tf.RaggedTensor):
-            return ids.with_flat_values(self.call(ids.flat_values))
-        if isinstance(ids, tf.SparseTensor):
-            kept = tf.sparse.reorder(ids.with_values(self.call(ids.values)))
-            return tf.ensure_shape(tf.sparse.to_dense(kept), ids.shape)
-        return tf.not_equal(tf.cast(as_ids("ids", ids), tf.int64), as_padding(self.padding_id))
-
-    def get_config(self) -> dict[str, Any]:
-        return {"padding_id": self.padding_id, "name": self.name}

@@ -23,6 +23,8 @@ class StochasticCast(KernelLayer):
         seed: An integer that makes the sequence of calls repeatable.
     """
 
+    config_names = ("target_dtype", "seed")
+
     def __init__(self, target_dtype: Any, seed: int | None = None, **kwargs: Any) -> None:
         # Autocast would round the input to nearest before the layer saw it.
         super().__init__(**kwargs | {"autocast": False})
@@ -45,6 +47,3 @@ class StochasticCast(KernelLayer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "target_dtype": self.target_dtype, "seed": self.seed}

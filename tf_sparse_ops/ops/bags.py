@@ -40,7 +40,9 @@ def as_bags(
     offsets: TensorLike | None,
     weights: TensorLike | None,
     combiner: str,
-    weights_dtype: tf.DType,
+    table_dtype: tf.DType,
+    *,
+    strings: bool = True,
 ) -> Bags:
     if weights is not None and combiner == "max":
         raise ValueError('`per_id_weights` cannot be used with combiner "max"')
@@ -60,7 +62,8 @@ def as_bags(
     else:
         bags = Bags(ids, offsets, weights)
 
-    ids, offsets, weights = as_ids("ids", bags.ids), bags.offsets, bags.weights
+    ids = as_ids("ids", bags.ids) if strings else arguments.as_indices("ids", bags.ids)
+    offsets, weights = bags.offsets, bags.weights
     if offsets is not None:
         offsets = arguments.as_indices("offsets", offsets)
         arguments.check_rank("offsets", offsets, 1)
@@ -68,6 +71,7 @@ def as_bags(
     elif combiner != "single":
         arguments.check_has_rows("ids", ids)
     if weights is not None:
+        weights_dtype = tf.float64 if table_dtype == tf.float64 else tf.float32
         weights = arguments.as_tensor("per_id_weights", weights, weights_dtype)
         arguments.check_dtype("per_id_weights", weights.dtype, arguments.FLOAT_TYPES)
         arguments.check_shape("per_id_weights", weights, ids.shape)

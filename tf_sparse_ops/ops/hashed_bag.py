@@ -7,9 +7,9 @@ import tensorflow as tf
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._library import raw_ops
-from tf_sparse_ops._tf_internals import int64_shape, watched_handle
+from tf_sparse_ops._tf_internals import int64_shape
 from tf_sparse_ops.ops.bags import COMBINERS, as_bags, as_ids, as_padding
-from tf_sparse_ops.ops.hashed_bag_lookup import Lookup
+from tf_sparse_ops.ops.hashed_bag_lookup import Lookup, as_table, readable
 
 HASHES = ("mix", "linear")
 
@@ -91,24 +91,21 @@ def hashed_embedding_bag(
     """
     combiner = arguments.choice("combiner", combiner, COMBINERS)
     hash, seed = checked_hash(hash, seed)
-    pool, dtype = _as_pool(weights)
-    sum_type = tf.float64 if dtype == tf.float64 else tf.float32
-    bags = as_bags(ids, offsets, per_id_weights, combiner, sum_type)
-    lookup = Lookup(
-        ids=bags.ids,
-        padding_id=[] if padding_id is None else [as_padding(padding_id)],
-        offsets=[] if bags.offsets is None else [bags.offsets],
-        per_id_weights=[] if bags.weights is None else [bags.weights],
-        combiner=combiner,
-        dim=arguments.integer("dim", dim),
-        hash=hash,
-        seed=_as_int64(seed),
-    )
-    output, max_indices = lookup.pool_bags(pool, dtype)
+    pool = as_table("weights", weights)
+    if pool.shape.rank is not None and (pool.shape.rank not in (1, 2) or 0 in pool.shape):
+        raise ValueError(
+            "`weights` must have shape [M] or [rows, block] and not be empty, "
+            f"but has shape {pool.shape}"
+        )
+    bags = as_bags(ids, offsets, per_id_weights, combiner, pool.dtype)
+    dim = arguments.integer("dim", dim)
+    lookup = Lookup.of_bags(bags, padding_id, combiner, dim=dim, hash=hash, seed=as_int64(seed))
+    source = readable(pool)
+    output, max_indices = lookup.pool_bags(source, pool.dtype)
     if not return_details:
         return bags.restore(output)
     hashed_idx = hashed_positions(
-        int64_shape(pool),
+        int64_shape(source),
         tf.reshape(bags.ids, [-1]),
         dim=dim,
         padding_id=padding_id,
@@ -144,7 +141,7 @@ def hashed_positions(
         [] if padding_id is None else [as_padding(padding_id)],
         dim=dim,
         hash=hash,
-        seed=_as_int64(seed),
+        seed=as_int64(seed),
     )
 
 
@@ -156,20 +153,6 @@ def checked_hash(hash: str, seed: int) -> tuple[str, int]:
     return hash, seed
 
 
-def _as_int64(seed: int) -> int:
+def as_int64(seed: int) -> int:
     """The same 64 bits, as an op's attribute holds them."""
     return (seed + 2**63) % 2**64 - 2**63
-
-
-def _as_pool(weights: TensorLike) -> tuple[tf.Tensor, tf.DType]:
-    """The pool, as a handle if it is a variable, and the type of its elements."""
-    pool = arguments.unwrap(weights)
-    if not isinstance(pool, tf.Variable):
-        pool = arguments.as_floats("weights", pool)
-    arguments.check_dtype("weights", pool.dtype, arguments.FLOAT_TYPES)
-    if pool.shape.rank is not None and (pool.shape.rank not in (1, 2) or 0 in pool.shape):
-        raise ValueError(
-            "`weights` must have shape [M] or [rows, block] and not be empty, "
-            f"but has shape {pool.shape}"
-        )
-    return watched_handle(pool) if isinstance(pool, tf.Variable) else pool, pool.dtype

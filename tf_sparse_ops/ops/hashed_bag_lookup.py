@@ -1,4 +1,4 @@
-"""The hashed bag's raw ops and their gradients.
+"""The raw ops behind hashed and plain bags, and their gradients.
 
 Pooling, the pool's gradient and the per-id dot products are the three partial derivatives of one
 form that is linear in the pool, the bags' gradient and each id's share. So the gradients of each
@@ -9,11 +9,32 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
+from tf_sparse_ops import _arguments as arguments
+from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._gradients import Gradients, text_attr
 from tf_sparse_ops._library import raw_ops
-from tf_sparse_ops._tf_internals import declare_read_only, int64_shape, needs_gradient
-from tf_sparse_ops.ops.send_recv import num_rows, send_u_recv
+from tf_sparse_ops._tf_internals import (
+    declare_read_only,
+    int64_shape,
+    needs_gradient,
+    watched_handle,
+)
+from tf_sparse_ops.ops.bags import Bags, as_padding
+from tf_sparse_ops.ops.send_recv import send_u_recv
 
-Gradients = list[tf.Tensor | tf.IndexedSlices | None]
+
+def as_table(name: str, value: TensorLike) -> tf.Tensor | tf.Variable:
+    """A variable stays one, so that it can be read in place."""
+    table = arguments.unwrap(value)
+    if not isinstance(table, tf.Variable):
+        table = arguments.as_floats(name, table)
+    arguments.check_dtype(name, table.dtype, arguments.FLOAT_TYPES)
+    return table
+
+
+def readable(table: tf.Tensor | tf.Variable) -> tf.Tensor:
+    """What the raw ops take: a tensor, or a variable's handle."""
+    return watched_handle(table) if isinstance(table, tf.Variable) else table
 
 
 class Lookup(NamedTuple):
@@ -29,6 +50,23 @@ class Lookup(NamedTuple):
     seed: int
 
     @classmethod
+    def of_bags(
+        cls,
+        bags: Bags,
+        padding_id: TensorLike | None,
+        combiner: str,
+        *,
+        dim: int,
+        hash: str,
+        seed: int,
+    ) -> Self:
+        padding = [] if padding_id is None else [as_padding(padding_id)]
+        offsets, weights = (
+            [] if given is None else [given] for given in (bags.offsets, bags.weights)
+        )
+        return cls(bags.ids, padding, offsets, weights, combiner, dim, hash, seed)
+
+    @classmethod
     def of(cls, op: tf.Operation, ids_index: int) -> Self:
         ids, *rest = op.inputs[ids_index:]
         padding_end = len(op.get_attr("Tpadding"))
@@ -38,9 +76,9 @@ class Lookup(NamedTuple):
             rest[:padding_end],
             rest[padding_end:offsets_end],
             rest[offsets_end:],
-            tf.compat.as_str(op.get_attr("combiner")),
+            text_attr(op, "combiner"),
             op.get_attr("dim"),
-            tf.compat.as_str(op.get_attr("hash")),
+            text_attr(op, "hash"),
             op.get_attr("seed"),
         )
 

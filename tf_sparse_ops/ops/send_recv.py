@@ -5,10 +5,13 @@ from typing import Literal, NamedTuple, overload
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._gradients import Gradients, gradient_of, text_attr
 from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops.ops.edges import Edges
 
 REDUCE_OPS = ("sum", "mean", "max", "min")
+TIES = ("all", "split")
 
 
 class SendRecvDetails(NamedTuple):
@@ -24,6 +27,7 @@ def send_u_recv(
     reduce_op: str = ...,
     out_size: TensorLike | None = ...,
     *,
+    ties: str = ...,
     return_details: Literal[False] = ...,
 ) -> tf.Tensor: ...
 @overload
@@ -34,6 +38,7 @@ def send_u_recv(
     reduce_op: str = ...,
     out_size: TensorLike | None = ...,
     *,
+    ties: str = ...,
     return_details: Literal[True],
 ) -> tuple[tf.Tensor, SendRecvDetails]: ...
 def send_u_recv(
@@ -43,12 +48,12 @@ def send_u_recv(
     reduce_op: str = "sum",
     out_size: TensorLike | None = None,
     *,
+    ties: str = "all",
     return_details: bool = False,
 ) -> tf.Tensor | tuple[tf.Tensor, SendRecvDetails]:
     """Sends `x[src_index[e]]` along each edge `e`, and reduces what arrives at `dst_index[e]`.
 
-    A node that receives nothing gets 0. In max and min, every edge that equals the result takes
-    the full gradient.
+    A node that receives nothing gets 0.
 
     >>> tso.send_u_recv([1.0, 2.0, 4.0], src_index=[0, 2, 1], dst_index=[1, 1, 0]).numpy()
     array([2., 5., 0.], dtype=float32)
@@ -59,17 +64,12 @@ def send_u_recv(
         dst_index: Each edge's row of the result.
         reduce_op: `"sum"`, `"mean"`, `"max"` or `"min"`.
         out_size: The number of rows in the result, by default `len(x)`.
+        ties: In max and min, whether `"all"` edges that equal the result take the full gradient,
+            or `"split"` it equally.
         return_details: Whether to return a `SendRecvDetails` too.
     """
-    reduce_op = arguments.choice("reduce_op", reduce_op, REDUCE_OPS)
-    x = arguments.as_tensor("x", x)
-    arguments.check_dtype("x", x.dtype, arguments.FLOAT_TYPES + arguments.INDEX_TYPES)
-    arguments.check_has_rows("x", x)
-    src, dst = arguments.as_index_pair(("src_index", "dst_index"), src_index, dst_index)
-    size = num_rows(x) if out_size is None else _as_size(out_size)
-    output, dst_count = raw_ops.tso_send_recv(
-        x, src, dst, size, reduce_op=reduce_op, with_counts=bool(return_details)
-    )
+    edges = Edges.of_lists(src_index, dst_index)
+    output, dst_count = send_along(edges, x, reduce_op, out_size, ties, bool(return_details))
     return (output, SendRecvDetails(dst_count)) if return_details else output
 
 
@@ -85,44 +85,63 @@ def graph_send_recv(
     return send_u_recv(x, src_index, dst_index, reduce_op, out_size)
 
 
-def num_rows(x: tf.Tensor) -> int | tf.Tensor:
-    known = tf.compat.dimension_value(x.shape[0])
-    return tf.shape(x, tf.int64)[0] if known is None else known
+def send_along(
+    edges: Edges,
+    x: TensorLike,
+    reduce_op: str = "sum",
+    out_size: TensorLike | None = None,
+    ties: str = "all",
+    with_counts: bool = False,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The output and, if asked for, `dst_count`."""
+    reduce_op, split_ties = checked_reduction(reduce_op, ties)
+    x = arguments.as_tensor("x", x)
+    arguments.check_dtype("x", x.dtype, arguments.FLOAT_TYPES + arguments.INDEX_TYPES)
+    arguments.check_has_rows("x", x)
+    output, dst_count = raw_ops.tso_send_recv(
+        arguments.widen(x) if split_ties else x,  # Half types can neither count nor share exactly.
+        edges.out_size(out_size, lambda: num_rows(x)),
+        *edges,
+        reduce_op=reduce_op,
+        with_counts=with_counts,
+        split_ties=split_ties,
+    )
+    return tf.cast(output, x.dtype) if split_ties else output, dst_count
 
 
-def _as_size(out_size: TensorLike) -> int | tf.Tensor:
-    size = out_size if isinstance(out_size, int) else arguments.as_indices("out_size", out_size)
-    if isinstance(size, int):
-        return arguments.integer("out_size", size)
-    if not any(size.shape.is_compatible_with(shape) for shape in ([], [1])):
-        raise ValueError(f"`out_size` must have shape [] or [1], but has shape {size.shape}")
-    known = tf.get_static_value(size)
-    return tf.cast(size, tf.int64) if known is None else arguments.integer("out_size", known.item())
+def checked_reduction(reduce_op: str, ties: str) -> tuple[str, bool]:
+    """`reduce_op`, and whether it has ties to split."""
+    reduce_op = arguments.choice("reduce_op", reduce_op, REDUCE_OPS)
+    return reduce_op, arguments.choice("ties", ties, TIES) == "split" and reduce_op in (
+        "max",
+        "min",
+    )
 
 
-@tf.RegisterGradient("Tso>SendRecv")
-def _send_recv_gradient(op: tf.Operation, grad: tf.Tensor, _: None) -> list[tf.Tensor | None]:
-    x, src, dst, _out_size = op.inputs
-    reduce_op = tf.compat.as_str(op.get_attr("reduce_op"))
+@gradient_of("Tso>SendRecv")
+def _send_recv_gradient(op: tf.Operation, grad: tf.Tensor, _: None) -> Gradients:
+    x, result, edges = op.inputs[0], op.outputs[0], Edges.of(op, 2)
+    reduce_op = text_attr(op, "reduce_op")
     if not x.dtype.is_floating:
-        x_grad = None
-    elif reduce_op == "sum":
-        x_grad = send_u_recv(grad, dst, src, "sum", num_rows(x))
-    elif reduce_op == "mean":
-        x_grad = raw_ops.tso_send_recv_mean_grad(grad, src, dst, num_rows(x))
-    else:
-        x_grad = raw_ops.tso_send_recv_extreme_grad(grad, src, dst, x, op.outputs[0])
-    return [x_grad, None, None, None]
+        return []
+    if reduce_op == "sum":
+        return [raw_ops.tso_send_recv(grad, num_rows(x), *edges.reversed())[0]]
+    if reduce_op == "mean":
+        return [raw_ops.tso_send_recv_mean_grad(grad, num_rows(x), *edges)]
+    if op.get_attr("split_ties"):
+        ties = raw_ops.tso_send_recv_extreme_grad(tf.ones_like(x), result, x, *edges.reversed())
+        grad /= tf.maximum(tf.stop_gradient(ties), 1)
+    return [raw_ops.tso_send_recv_extreme_grad(grad, x, result, *edges)]
 
 
-@tf.RegisterGradient("Tso>SendRecvMeanGrad")
-def _mean_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor | None]:
-    grad, src, dst, _num_src = op.inputs
-    return [send_u_recv(upstream, src, dst, "mean", num_rows(grad)), None, None, None]
+@gradient_of("Tso>SendRecvMeanGrad")
+def _mean_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
+    size = num_rows(op.inputs[0])
+    return [raw_ops.tso_send_recv(upstream, size, *Edges.of(op, 2), reduce_op="mean")[0]]
 
 
-@tf.RegisterGradient("Tso>SendRecvExtremeGrad")
-def _extreme_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor | None]:
-    _grad, src, dst, x, result = op.inputs
+@gradient_of("Tso>SendRecvExtremeGrad")
+def _extreme_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
+    _grad, x, result = op.inputs[:3]
     # The op is its own transpose, with the two ends of the edges swapped.
-    return [raw_ops.tso_send_recv_extreme_grad(upstream, dst, src, result, x)] + [None] * 4
+    return [raw_ops.tso_send_recv_extreme_grad(upstream, result, x, *Edges.of(op, 3).reversed())]

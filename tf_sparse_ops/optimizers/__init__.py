@@ -2,5 +2,6 @@
 
 from tf_sparse_ops.optimizers.ftrl import Ftrl
 from tf_sparse_ops.optimizers.loss_scale import LossScaleOptimizer
+from tf_sparse_ops.optimizers.rowwise_adagrad import RowwiseAdagrad
 
-__all__ = ["Ftrl", "LossScaleOptimizer"]
+__all__ = ["Ftrl", "LossScaleOptimizer", "RowwiseAdagrad"]

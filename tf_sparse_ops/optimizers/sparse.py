@@ -7,12 +7,13 @@ from typing import Any, Self, TypeAlias
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops.ops.send_recv import num_rows, send_u_recv
+from tf_sparse_ops._arguments import num_rows
+from tf_sparse_ops.ops.send_recv import send_u_recv
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
 
-def values_of(grad: Gradient | None) -> tf.Tensor | None:
+def values_of(grad: Gradient) -> tf.Tensor:
     return grad.values if isinstance(grad, tf.IndexedSlices) else grad
 
 
@@ -85,7 +86,11 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         if not (self.clipnorm or self.global_clipnorm or self.clipvalue):
             return grads
         grads = [with_unique_rows(grad) for grad in grads]
-        clipped = super()._clip_gradients([values_of(grad) for grad in grads])
+        given = [values_of(grad) for grad in grads]
+        # A global norm needs one type, and a half-precision table sits among float32 layers.
+        common = tf.float64 if any(values.dtype == tf.float64 for values in given) else tf.float32
+        clipped = super()._clip_gradients([tf.cast(values, common) for values in given])
+        clipped = [tf.cast(new, old.dtype) for new, old in zip(clipped, given, strict=True)]
         return [
             tf.IndexedSlices(values, grad.indices, grad.dense_shape)
             if isinstance(grad, tf.IndexedSlices)

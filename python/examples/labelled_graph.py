@@ -1,4 +1,4 @@
-"""Reads a graph with labelled nodes from an .npz file, laid out as Cora's is."""
+"""Reads a graph with labelled nodes from an .npz file, laid out as Cora's or as Tolokers'."""
 
 import zipfile
 from pathlib import Path
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from python.examples.program import DataError
 
 
-class CitationGraph(NamedTuple):
+class LabelledGraph(NamedTuple):
     features: NDArray[Any]
     """`[N, F]`"""
     labels: NDArray[Any]
@@ -22,14 +22,25 @@ class CitationGraph(NamedTuple):
     val: NDArray[Any]
     test: NDArray[Any]
 
+    @property
+    def num_classes(self) -> int:
+        return int(self.labels.max()) + 1
 
-def read(path: Path) -> CitationGraph:
+
+def read(path: Path) -> LabelledGraph:
     if not zipfile.is_zipfile(path):
         raise DataError("is not an .npz archive")
     with np.load(path) as archive:
-        if missing := [name for name in CitationGraph._fields if name not in archive]:
-            raise DataError(f"lacks the arrays {', '.join(missing)}")
-        graph = CitationGraph(*(archive[name] for name in CitationGraph._fields))
+        arrays = dict(archive)
+    for name in ("features", "labels"):
+        if f"node_{name}" in arrays:
+            arrays[name] = arrays[f"node_{name}"]
+    for name in ("train", "val", "test"):
+        if f"{name}_masks" in arrays:  # One row for each split, of which the first is used.
+            arrays[name] = np.flatnonzero(np.atleast_2d(arrays[f"{name}_masks"])[:1])
+    if missing := [name for name in LabelledGraph._fields if name not in arrays]:
+        raise DataError(f"lacks the arrays {', '.join(missing)}")
+    graph = LabelledGraph(*(arrays[name] for name in LabelledGraph._fields))
 
     if graph.features.ndim != 2 or not np.isfinite(graph.features).all():
         raise DataError("`features` must be a matrix of finite numbers")
@@ -57,5 +68,5 @@ def generate(folder: Path, nodes: int = 600, classes: int = 4) -> Path:
     edges = edges[(labels[edges[:, 0]] == labels[edges[:, 1]]) | (rng.random(len(edges)) < 0.1)]
     splits = np.split(np.arange(nodes), [80, 200])
     path = folder / "graph.npz"
-    np.savez(path, **CitationGraph(features, labels, edges, *splits)._asdict())
+    np.savez(path, **LabelledGraph(features, labels, edges, *splits)._asdict())
     return path

@@ -1,0 +1,80 @@
+// Grouping edges, or checking the groups that a Graph brings along.
+#pragma once
+
+#include "cc/engine/steps.h"
+
+namespace tso::engine {
+
+inline const uint32_t* Words(Indices indices) { return static_cast<const uint32_t*>(indices.data); }
+
+template <class Device>
+void RequireNodes(Device& device, const Endpoints& end) {
+  CheckLimit("the number of edges", end.index.size);
+  CheckLimit("the number of nodes", end.num_nodes);
+  RequireInRange(device, end.name, end.index, 0, end.num_nodes);
+}
+
+template <class Device>
+Runs GivenRuns(Device& device, const Endpoints& end) {
+  const Runs runs{Words(end.lists.starts), end.num_nodes, end.index.size};
+  CheckLimit("the number of edges", runs.max_entries);
+  device.Require(
+      runs.count + 1,
+      [=] TSO_ON_DEVICE(int64_t node) {
+        const uint32_t start = runs.starts[node];
+        if (node == 0 && start != 0) return false;
+        return node < runs.count ? start <= runs.starts[node + 1] : start == runs.max_entries;
+      },
+      [](int64_t node) {
+        return Message("`graph.starts[", node, "]` is out of order: no Graph holds these values");
+      });
+  return runs;
+}
+
+// Checks the edges, and lists those into each node in their order. The edges' own numbers cost a
+// little more, so they are null unless `numbered`.
+template <class Device>
+Inbox GroupByReceiver(Device& device, const Edges& edges, bool numbered = false) {
+  const auto& [from, to] = edges;
+  if (to.grouped()) {
+    const Runs runs = GivenRuns(device, to);
+    RequireInRange(device, "graph.neighbours", to.lists.neighbours, 0, from.num_nodes);
+    if (numbered) RequireInRange(device, "graph.edges", to.lists.edges, 0, edges.size());
+    device.Confirm();
+    return {runs, Words(to.lists.neighbours), numbered ? Words(to.lists.edges) : nullptr};
+  }
+  RequireNodes(device, from);
+  RequireNodes(device, to);
+  device.Confirm();
+  const Indices senders = from.index;
+  const Groups groups = device.Group(to.index, to.num_nodes, numbered ? Indices{} : senders);
+  if (!numbered) return {groups.runs, groups.values, nullptr};
+  return {
+      groups.runs,
+      Tabulate<uint32_t>(device, edges.size(),
+                         [=] TSO_ON_DEVICE(int64_t e) { return senders.Word(groups.values[e]); }),
+      groups.values};
+}
+
+template <class Device>
+void KeepGroups(Device& device, Edges edges, GroupedEnd out) {
+  const ScratchAllocator::Scope scope(device.scratch());
+  const Groups groups = device.Group(edges.to.index, edges.to.num_nodes, {});
+  device.Copy(groups.runs.starts, out.starts, (groups.runs.count + 1) * sizeof(uint32_t));
+  device.ForEach(edges.size(), [=] TSO_ON_DEVICE(int64_t e) {
+    out.index[e] = edges.to.index.Word(e);
+    out.edges[e] = groups.values[e];
+    out.neighbours[e] = edges.from.index.Word(groups.values[e]);
+  });
+}
+
+template <class Device>
+void Run(Device& device, const GroupEdgesArgs& args) {
+  RequireNodes(device, args.edges.from);
+  RequireNodes(device, args.edges.to);
+  device.Confirm();
+  KeepGroups(device, args.edges, args.to);
+  KeepGroups(device, args.edges.Reversed(), args.from);
+}
+
+}  // namespace tso::engine

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "cc/engine/edges.h"
+
+namespace tso::engine {
+
+template <class Device>
+void Run(Device& device, const SendUeRecvArgs& args) {
+  const Inbox inbox =
+      GroupByReceiver(device, args.reversed ? args.edges.Reversed() : args.edges, true);
+  const bool y_is_like_out = args.y.dtype == args.out.dtype && args.y.cols == args.out.cols;
+  if (!args.winners.given && args.op == MessageOp::kLeft) {
+    device.Reduce({inbox.runs, inbox.senders, args.x}, args.reduction, args.out);
+  } else if (!args.winners.given && args.op == MessageOp::kRight && y_is_like_out) {
+    device.Reduce({inbox.runs, inbox.edges, args.y}, args.reduction, args.out);
+  } else if (args.out.size() > 0) {
+    device.ReduceMessages(inbox, args);
+  }
+}
+
+template <class Device>
+void Run(Device& device, const SendUvArgs& args) {
+  RequireNodes(device, args.edges.from);
+  RequireNodes(device, args.edges.to);
+  device.Confirm();
+  if (args.out.size() > 0) device.WriteMessages(args);
+}
+
+}  // namespace tso::engine

@@ -1,0 +1,54 @@
+#include "cc/kernels/edges.h"
+
+namespace tso::kernels {
+namespace {
+
+Endpoints ReadEnd(const Call& call, const char* name, const char* groups_name, int64_t num_nodes) {
+  const Tensor& index = call.Input(name, 1);
+  Endpoints end{name, IndicesOf(index), num_nodes};
+  const tensorflow::OpInputList groups = call.InputList(groups_name);
+  if (groups.size() == 0) return end;
+  Check(groups.size() == 3, "`", groups_name, "` takes 0 or 3 tensors, but got ", groups.size());
+  const int64_t grouped_nodes = CheckRank("graph.starts", groups[0], 1).NumElements() - 1;
+  Check(grouped_nodes == num_nodes, "the graph's `", name, "` chooses among ", grouped_nodes,
+        " nodes, but the data for them has ", num_nodes, " rows");
+  end.lists = {IndicesOf(groups[0]), IndicesOf(CheckShape("graph.edges", groups[1], index.shape())),
+               IndicesOf(CheckShape("graph.neighbours", groups[2], index.shape()))};
+  return end;
+}
+
+class GroupEdges : public Kernel {
+  using Kernel::Kernel;
+
+  void Run(Call& call) const override {
+    const Tensor& src = call.Input("src_index", 1);
+    const Tensor& dst = CheckShape("dst_index", call.Input("dst_index"), src.shape());
+    const Edges edges{{"src_index", IndicesOf(src), call.SizeInput("num_src")},
+                      {"dst_index", IndicesOf(dst), call.SizeInput("num_dst")}};
+    int output = 0;
+    const auto words = [&](int64_t size) {
+      return static_cast<uint32_t*>(call.Output(output++, {size}).data());
+    };
+    const auto outputs_for = [&](const Endpoints& end) {
+      return GroupedEnd{words(edges.size()), words(end.num_nodes + 1), words(edges.size()),
+                        words(edges.size())};
+    };
+    call.backend().Run(GroupEdgesArgs{edges, outputs_for(edges.from), outputs_for(edges.to)});
+  }
+};
+
+const Registration kRegistration("Tso>GroupEdges", Make<GroupEdges>, {"num_src", "num_dst"});
+
+}  // namespace
+
+Endpoints ReadDestinations(const Call& call, int64_t num_dst) {
+  return ReadEnd(call, "dst_index", "dst_groups", num_dst);
+}
+
+Edges ReadEdges(const Call& call, int64_t num_src, int64_t num_dst) {
+  const Endpoints from = ReadEnd(call, "src_index", "src_groups", num_src);
+  CheckShape("dst_index", call.Input("dst_index"), {from.index.size});
+  return {from, ReadDestinations(call, num_dst)};
+}
+
+}  // namespace tso::kernels

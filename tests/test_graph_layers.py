@@ -1,0 +1,207 @@
+"""The graph layers, and the convolutions against dense matrices. PyG is in test_pyg.py."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import (
+    assert_close,
+    assert_derivatives_match_differences,
+    assert_equal,
+    raises,
+    to_numpy,
+)
+
+import tf_sparse_ops as tso
+from tf_sparse_ops.layers import (
+    EdgeSoftmax,
+    GATConv,
+    GCNConv,
+    SAGEConv,
+    SendRecv,
+    SendUERecv,
+    SendUV,
+)
+
+# With a repeated edge, a node with two loops, one that only sends, and an isolated one.
+SRC, DST, NODES = np.array([0, 0, 1, 2, 2, 3, 1, 4]), np.array([1, 1, 2, 2, 2, 0, 0, 3]), 6
+CONVOLUTIONS = {
+    "gcn": lambda **options: GCNConv(4, **options),
+    "sage": lambda **options: SAGEConv(4, "max", **options),
+    "gat": lambda **options: GATConv(2, heads=2, dropout=0.1, **options),
+}
+
+
+def adjacency(weights=1.0):
+    matrix = np.zeros((NODES, NODES))
+    np.add.at(matrix, (DST, SRC), weights)
+    return matrix
+
+
+def run(layer, x, **options):
+    """The output, the same from lists and from a Graph, and the layer's weights."""
+    out = layer(x, SRC, DST, **options)
+    assert_equal(layer(x, tso.Graph(SRC, DST, NODES), **options), out)
+    return out, *(to_numpy(weight) for weight in layer.weights)
+
+
+def in_float64(cls, *args, **options):
+    return cls(*args, dtype="float64", bias_initializer="random_normal", **options)
+
+
+@pytest.mark.parametrize("loops", [True, False])
+@pytest.mark.parametrize("weighted", [True, False])
+def test_gcn_is_a_normalised_adjacency_product(rng, loops, weighted):
+    x, weights = rng.normal(size=(NODES, 3)), rng.uniform(1, 2, 8) if weighted else None
+    out, kernel, bias = run(in_float64(GCNConv, 4, add_self_loops=loops), x, edge_weight=weights)
+    matrix = adjacency(weights if weighted else 1)
+    if loops:
+        np.fill_diagonal(matrix, [1, 1, weights[4] if weighted else 1, 1, 1, 1])
+    scale = np.array([degree**-0.5 if degree else 0 for degree in matrix.sum(axis=1)])
+    assert_close(out, scale[:, None] * matrix * scale @ x @ kernel + bias)
+
+
+@pytest.mark.parametrize("aggregator", ["sum", "mean", "max"])
+@pytest.mark.parametrize("units", [2, 5])
+def test_sage_adds_the_root_to_the_neighbours(rng, aggregator, units):
+    x = rng.normal(size=(NODES, 3))
+    out, kernel, root_kernel, bias = run(in_float64(SAGEConv, units, aggregator, "tanh"), x)
+    gathered = [x[SRC[node == DST]] if node in DST else np.zeros((1, 3)) for node in range(NODES)]
+    aggregated = np.stack([getattr(np, aggregator)(rows, axis=0) for rows in gathered])
+    assert_close(out, np.tanh(aggregated @ kernel + x @ root_kernel + bias))
+
+
+@pytest.mark.parametrize("loops", [True, False])
+@pytest.mark.parametrize("concat", [True, False])
+def test_gat_is_masked_dense_attention(rng, loops, concat):
+    x, matrix = rng.normal(size=(NODES, 3)), adjacency()
+    out, kernel, at_src, at_dst, bias = run(
+        in_float64(GATConv, 4, 2, concat, add_self_loops=loops), x
+    )
+    assert not np.array_equal(at_src, at_dst)
+    if loops:
+        np.fill_diagonal(matrix, 1)
+    heads = []
+    for values, a, b in zip(np.split(x @ kernel, 2, axis=1), at_src, at_dst, strict=True):
+        scores = values @ a + (values @ b)[:, None]
+        shares = matrix * np.exp(np.maximum(scores, 0.2 * scores))
+        heads.append(shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300) @ values)
+    assert_close(out, (np.hstack(heads) if concat else np.mean(heads, axis=0)) + bias)
+
+
+def test_attention_dropout_is_fresh_and_unbiased():
+    layer = GATConv(1, heads=4000, dropout=0.25, kernel_initializer="ones")
+    first, second = (layer(tf.ones([NODES, 1]), SRC, DST, training=True).numpy() for _ in range(2))
+    np.testing.assert_allclose(first.mean(axis=1), 1, atol=0.04)
+    assert (first[5] == 0).mean() == pytest.approx(0.25, abs=0.03)
+    assert (first != second).any()
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_second_derivatives(rng, name):
+    layer, inputs = CONVOLUTIONS[name](dtype="float64"), [rng.normal(size=(NODES, 3))]
+    assert_derivatives_match_differences(lambda x: layer(x, SRC, DST), inputs, rng)
+    if name == "gcn":
+        inputs.append(rng.uniform(1, 2, 8))
+        assert_derivatives_match_differences(
+            lambda x, w: layer(x, SRC, DST, edge_weight=w), inputs, rng
+        )
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_no_edges_and_no_nodes(name):
+    none = np.zeros(0, np.int64)
+    for nodes in (0, 2):
+        out = CONVOLUTIONS[name]()(tf.ones([nodes, 3]), none, none)
+        assert out.shape == (nodes, 4)
+        assert np.isfinite(out).all()
+
+
+def every_layer(x, *edges):
+    for make in CONVOLUTIONS.values():
+        x = make(activation="tanh", kernel_regularizer=keras.regularizers.L2(1e-5))(x, *edges)
+    shares = EdgeSoftmax()(SendUV("dot")(x, x, *edges), edges[-1])
+    x = x + SendUERecv("mul", "sum")(x, shares, *edges) + SendRecv("max", ties="split")(x, *edges)
+    return SAGEConv(1)((x, x), *edges)
+
+
+@pytest.mark.parametrize(
+    ("policy", "grouped"), [("float32", True), ("mixed_float16", False), ("mixed_bfloat16", True)]
+)
+def test_a_functional_model_fits_saves_and_loads(rng, tmp_path, policy, grouped):
+    keras.config.set_dtype_policy(policy)
+    x, features = keras.Input([NODES]), np.eye(NODES, dtype=np.float32)
+    symbols = (
+        [tso.Graph.keras_input()] if grouped else [keras.Input([], dtype="int64") for _ in "sd"]
+    )
+    inputs = (features, tso.Graph(SRC, DST, NODES)) if grouped else (features, SRC, DST)
+    model = keras.Model((x, *symbols), every_layer(x, *symbols))
+    assert (model.output.shape, model.output.dtype) == ((None, 1), policy.removeprefix("mixed_"))
+    model.compile(keras.optimizers.Adam(0.02), "mse")
+    labels = rng.normal(size=NODES)
+    data = tf.data.Dataset.from_tensors((inputs, labels))
+    model.fit(data.repeat(300), shuffle=False, verbose=0)
+    assert model.evaluate(data, verbose=0) < 0.1 * labels.var()
+    assert {weight.dtype for weight in model.weights} == {"float32"}
+
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert_equal(loaded(inputs), to_numpy(model(inputs)))
+    assert loaded.predict(data, verbose=0).shape == (NODES, 1)
+
+
+@keras.saving.register_keras_serializable("tests")
+class Subclassed(keras.Model):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.first, self.second = GCNConv(4), GATConv(1)
+
+    def call(self, inputs):
+        x, graph = inputs
+        return self.second(self.first(x, graph), graph)
+
+
+def test_a_subclassed_model_takes_a_graph(rng, tmp_path):
+    model, inputs = Subclassed(), (tf.eye(NODES), tso.Graph(SRC, DST, NODES))
+    model.compile("adam", "mse")
+    model.fit(
+        tf.data.Dataset.from_tensors((inputs, rng.normal(size=NODES))), shuffle=False, verbose=0
+    )
+    model.save(tmp_path / "model.keras")
+    assert_equal(keras.saving.load_model(tmp_path / "model.keras")(inputs), model(inputs))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: GCNConv(3, "relu", False, False, kernel_constraint="non_neg"),
+        lambda: SAGEConv(3, "Sum", "elu", bias_regularizer="l1"),
+        lambda: GATConv(3, 2, False, 0.5, "elu", False, False, 7, kernel_initializer="ones"),
+        lambda: SendUERecv("div", "min", ties="split"),
+        lambda: SendUV("dot"),
+    ],
+    ids=["gcn", "sage", "gat", "send_ue_recv", "send_uv"],
+)
+def test_configs_round_trip(make):
+    layer = make()
+    copy = type(layer).from_config(layer.get_config())
+    assert copy.get_config() == layer.get_config()
+    assert all(getattr(copy, name) == getattr(layer, name) for name in layer.config_names)
+
+
+def test_bad_input_is_named():
+    x = tf.ones([NODES, 3])
+    with raises(ValueError, "`x` cannot be a pair"):
+        GCNConv(2)((x, x), SRC, DST)
+    with raises(ValueError, "`x` must have shape [nodes, F]"):
+        SAGEConv(2)(x[None], SRC, DST)
+    with raises(ValueError, "`edge_weight` must have shape (8,)"):
+        GCNConv(2)(x, SRC, DST, edge_weight=tf.ones([3]))
+    with raises(ValueError, "`dropout` = 1 is not in [0, 1)"):
+        GATConv(2, dropout=1)
+    for make in CONVOLUTIONS.values():
+        for loop in (NODES, -1):
+            with raises(
+                tf.errors.InvalidArgumentError, f"`src_index[1]` = {loop} is not in [0, 6)"
+            ):
+                make()(x, np.array([0, loop]), np.array([0, loop]))

@@ -1,0 +1,99 @@
+"""Many categorical features as the bags of one hashed lookup."""
+
+from collections.abc import Mapping, Sequence
+
+import tensorflow as tf
+
+from tf_sparse_ops import _arguments as arguments
+from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops.ops.bags import as_bags, as_ids, as_padding
+from tf_sparse_ops.ops.hashed_bag import as_int64, hashed_embedding_bag
+
+_GOLDEN_RATIO, _WORD = 0x9E3779B97F4A7C15, 2**64
+
+
+def hashed_fields(
+    pool: TensorLike,
+    ids: TensorLike,
+    *,
+    dim: int,
+    combiner: str,
+    padding_id: TensorLike | None,
+    seed: int,
+) -> tf.Tensor:
+    """`[B, F, dim]`, where field `f` is `hashed_embedding_bag` with `seed + f`."""
+    if not isinstance(ids, Mapping | Sequence):
+        ids = tf.cast(as_ids("ids", ids), tf.int64)
+        if ids.shape.rank != 2 or ids.shape[1] is None:
+            raise ValueError(
+                f"`ids` must have shape [B, F] with F known, or be a list or dict of features, "
+                f"but has shape {ids.shape}"
+            )
+        if padding_id is None:
+            shifts = tf.constant(
+                [_id_shift(seed, field) for field in range(ids.shape[1])], tf.int64
+            )
+            return hashed_embedding_bag(
+                pool, (ids + shifts)[..., None], dim=dim, combiner="sum", seed=seed
+            )
+        ids = tf.unstack(ids, axis=1)
+
+    names = sorted(ids) if isinstance(ids, Mapping) else range(len(ids))
+    if not names:
+        raise ValueError("`ids` must hold at least one feature")
+    fields = [_as_ragged(f"ids[{name!r}]", ids[name], combiner, padding_id) for name in names]
+    batch = fields[0].nrows()
+    for name, field in zip(names[1:], fields[1:], strict=True):
+        message = f"`ids[{name!r}]` must have as many rows as the first feature,"
+        tf.debugging.Assert(field.nrows() == batch, [message, batch, "but has", field.nrows()])
+    output = hashed_embedding_bag(
+        pool,
+        tf.concat([field.values + _id_shift(seed, f) for f, field in enumerate(fields)], axis=0),
+        tf.cumsum(tf.concat([field.row_lengths() for field in fields], axis=0), exclusive=True),
+        dim=dim,
+        combiner="sum" if combiner == "single" else combiner,
+        seed=seed,
+    )
+    output = tf.transpose(tf.reshape(output, tf.stack([len(fields), batch, dim])), [1, 0, 2])
+    return tf.ensure_shape(output, [fields[0].shape[0], len(fields), dim])
+
+
+def _id_shift(seed: int, field: int) -> int:
+    """What to add to an id so that its hash under `seed` is the one it has under `seed + field`.
+
+    The hash starts from `id * _GOLDEN_RATIO + key(seed)`, and that factor is odd, so invertible.
+    """
+
+    def key(seed: int) -> int:
+        z = (seed + _GOLDEN_RATIO) % _WORD
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % _WORD
+        z = (z ^ z >> 27) * 0x94D049BB133111EB % _WORD
+        return z ^ z >> 31
+
+    return as_int64((key(seed + field) - key(seed)) * pow(_GOLDEN_RATIO, -1, _WORD))
+
+
+def _as_ragged(
+    name: str, feature: TensorLike, combiner: str, padding_id: TensorLike | None
+) -> tf.RaggedTensor:
+    """A feature's bags of int64 ids. Padding goes now, since a shifted id might equal it."""
+    if isinstance(feature, tf.SparseTensor):
+        bags = as_bags(feature, None, None, "sum", tf.float32)
+        feature = tf.RaggedTensor.from_row_starts(bags.ids, bags.offsets, validate=False)
+    elif not isinstance(feature, tf.RaggedTensor):
+        feature = as_ids(name, feature)
+        feature = feature[:, None] if feature.shape.rank == 1 else feature
+    arguments.check_rank(name, feature, 2)
+    if not isinstance(feature, tf.RaggedTensor):
+        feature = tf.RaggedTensor.from_tensor(feature)
+    feature = feature.with_values(
+        tf.cast(as_ids(name, feature.values), tf.int64)
+    ).with_row_splits_dtype(tf.int64)
+    if combiner == "single":
+        message = f'combiner "single" needs exactly one id in each bag of `{name}`'
+        tf.debugging.Assert(tf.reduce_all(feature.row_lengths() == 1), [message])
+    if padding_id is None:
+        return feature
+    return tf.ragged.boolean_mask(
+        feature, feature.with_values(feature.values != as_padding(padding_id))
+    )
