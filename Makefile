@@ -16,7 +16,7 @@ BUILDIFIER_WARNINGS := -external-path,-native-cc-binary,-native-cc-library,-nati
 override TSO_SHARED := $(abspath $(TSO_SHARED))
 export TSO_SHARED
 
-.PHONY: build demo test test-all lint format wheel release-wheel test-wheel configure clean
+.PHONY: build demo bench serial-share test test-all lint format wheel release-wheel test-wheel configure clean
 
 build: configure
 	$(BAZEL) build //tf_sparse_ops
@@ -26,6 +26,13 @@ demo: export TF_CPP_MIN_LOG_LEVEL ?= 3
 demo: build
 	$(BIN)/python -m python.examples.click_prediction $(if $(DATA),"$(DATA)/criteo_10k.tsv")
 	$(BIN)/python -m python.examples.node_classification $(if $(DATA),"$(DATA)/cora.npz")
+
+# ARGS takes the flags of python/benchmarks/run.py, such as --only=ftrl.
+bench: build build/peers/installed
+	$(BIN)/python -m python.benchmarks.run $(if $(DATA),--tolokers="$(DATA)/tolokers.npz") $(ARGS)
+
+serial-share: configure
+	$(BAZEL) run //cc/benchmarks:serial_share
 
 test: build
 	$(BAZEL) test $(TEST_FLAGS) //...
@@ -69,6 +76,14 @@ configure: .venv/installed
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 	$(BIN)/python -m pip install --quiet --group dev
 	pwd > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/tf_sparse_ops.pth"
+	touch $@
+
+# Paddle and MindSpore have no wheels for some platforms, and the benchmark does without them there.
+build/peers/installed: | .venv/installed
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet numpy 'torch==2.13.*'
+	-$(@D)/bin/pip install --quiet 'paddlepaddle==3.3.*'
+	-$(@D)/bin/pip install --quiet 'mindspore==2.10.*'
 	touch $@
 
 clean:

@@ -24,6 +24,20 @@ def test_node_classification_learns_generated_data_and_says_so():
     assert accuracy > 90
 
 
+@pytest.mark.parametrize("flags", [["--model=gat"], ["--model=sage", "--residual"]], ids=" ".join)
+def test_the_other_convolutions_learn_too(flags):
+    _, (accuracy,) = run_example("node_classification", "--seeds=1", "--steps=100", *flags)
+    assert accuracy > 85
+
+
+def test_table_sizes_plots_each_method(tmp_path):
+    plot = tmp_path / "plot.svg"
+    _, scores = run_example("table_sizes", "--seeds=1", "--divisors=2", f"--plot={plot}")
+    assert len(scores) == 5
+    assert min(scores) > 0.7
+    assert "Hashing and Embedding" in plot.read_text()
+
+
 def test_rank_attention_beats_the_same_model_without_it():
     _, (without, with_attention) = run_example("result_pages")
     assert with_attention > without + 0.05
@@ -107,3 +121,14 @@ def test_a_malformed_graph_is_named(tmp_path, change, message):
     np.savez(tmp_path / "bad.npz", **{name: a for name, a in arrays.items() if a is not None})
     with raises(DataError, message):
         labelled_graph.read(tmp_path / "bad.npz")
+
+
+def test_a_graph_with_masks_for_several_splits_reads_as_its_first(tmp_path):
+    graph = labelled_graph.read(labelled_graph.generate(tmp_path))
+    masks = {
+        f"{name}_masks": [mask := np.isin(np.arange(600), getattr(graph, name)), ~mask]
+        for name in ("train", "val", "test")
+    }
+    path = tmp_path / "masks.npz"
+    np.savez(path, node_features=graph.features, node_labels=graph.labels, edges=graph.edges, **masks)
+    np.testing.assert_equal(labelled_graph.read(path), graph)

@@ -107,7 +107,7 @@ def main(path: Path) -> None:
     scores = []
     for seed in range(SEEDS.value):
         keras.utils.set_random_seed(seed)
-        logits = train(data, inputs).predict_on_batch(inputs)
+        logits = train(data, inputs)(inputs).numpy()
         val, test = (score(logits[part], data.labels[part]) for part in (data.val, data.test))
         logging.info("  seed %d: validation %s, test %s", seed, style.format(val), style.format(test))
         scores.append(test)

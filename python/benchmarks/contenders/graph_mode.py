@@ -1,0 +1,103 @@
+"""What we and stock TensorFlow share: the same harness around each side's composition."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from python.benchmarks.inputs import Array
+from python.benchmarks.measure import SparseRows, Step
+
+
+def to_numpy(result: Any) -> Array | SparseRows:
+    if isinstance(result, tf.IndexedSlices):
+        values = tf.cast(result.values, tf.float32).numpy()
+        return SparseRows(result.indices.numpy(), values, int(result.dense_shape[0]))
+    return np.asarray(tf.cast(result, tf.float32))
+
+
+def as_step(
+    function: Callable[..., tf.Tensor],
+    floats: Sequence[Array],
+    indices: Sequence[Any] = (),
+    upstream: Array | None = None,
+    *,
+    dtype: str = "float32",
+    variables: bool = False,
+    xla: bool = False,
+    finish_gradient: Callable[[Any], Any] = lambda gradient: gradient,
+) -> Step:
+    """`function(*floats, *indices)` and, given `upstream`, the gradients of the floats."""
+    leaves = [tf.cast(array, dtype) for array in floats]
+    weights = [tf.Variable(leaf) for leaf in leaves] if variables else []
+
+    # Tensors are arguments, so that nothing is folded into a constant.
+    @tf.function(jit_compile=xla, autograph=False)
+    def step(leaves: list[tf.Tensor], indices: list[Any], upstream: tf.Tensor | None) -> list[Any]:
+        leaves = weights or leaves
+        with tf.GradientTape() as tape:
+            tape.watch(leaves)
+            output = function(*leaves, *indices)
+        if upstream is None:
+            return [output]
+        return [output, *map(finish_gradient, tape.gradient(output, leaves, upstream))]
+
+    return partial(
+        step,
+        [] if variables else leaves,
+        tf.nest.map_structure(tf.constant, list(indices)),
+        None if upstream is None else tf.cast(upstream, dtype),
+    )
+
+
+def update_step(
+    update: Callable[..., Any], rows: Array, grad: Array, indices: Array, dtype: str
+) -> Step:
+    """`update(var, accum, linear, grad, indices)`, on state that starts as ones."""
+    state = [tf.Variable(tf.ones([rows, grad.shape[1]], dtype)) for _ in range(3)]
+    traced = tf.function(lambda *inputs: update(*state, *inputs), autograph=False)
+    inputs = tf.cast(grad, dtype), tf.constant(indices)
+
+    def step() -> list[tf.Variable]:
+        traced(*inputs)
+        return state
+
+    return step
+
+
+def _training_step(model: keras.Model, x: Any, labels: Array) -> Step:
+    """Its result is the loss, which starts equal as both sides get the same weights."""
+    rng = np.random.default_rng(0)
+    model.set_weights([0.3 * rng.standard_normal(w.shape, np.float32) for w in model.weights])
+    batch = tf.nest.map_structure(tf.constant, (x, labels.astype(np.float32)))
+    return lambda: [model.train_on_batch(*batch)]
+
+
+def click_model_step(
+    table: keras.layers.Layer, ftrl: keras.Optimizer, ids: Array, labels: Array, xla: bool = False
+) -> Step:
+    layers = [keras.Input(ids.shape[1:], dtype="int64"), table, keras.layers.Flatten()]
+    model = keras.Sequential([*layers, keras.layers.Dense(64, "relu"), keras.layers.Dense(1)])
+    optimizers = keras.optimizers.OptimizerMap(keras.optimizers.Adam(), {".*/embeddings": ftrl})
+    loss = keras.losses.BinaryCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.MultiOptimizer(optimizers), loss, jit_compile=xla)
+    return _training_step(model, ids, labels)
+
+
+def gat_model_step(
+    convolution: Callable[..., keras.layers.Layer],
+    edges: Any,
+    edge_inputs: Any,
+    x: Array,
+    labels: Array,
+    xla: bool = False,
+) -> Step:
+    hidden = features = keras.Input(x.shape[1:])
+    for _ in range(2):
+        hidden = convolution(16, heads=4, activation="elu")(hidden, edge_inputs)
+    model = keras.Model((features, edge_inputs), keras.layers.Dense(1)(hidden))
+    model.compile("adam", keras.losses.BinaryCrossentropy(from_logits=True), jit_compile=xla)
+    return _training_step(model, (x, edges), labels)

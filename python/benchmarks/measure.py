@@ -1,0 +1,74 @@
+"""Times one way of doing a case, and sums up its results so that they can be compared."""
+
+import ctypes
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from python.benchmarks.inputs import Array
+
+Step = Callable[[], Sequence[Any]]
+Ways = Iterator[tuple[str, Step]]
+"""What a contender's function yields: a name and a step for each way it has of doing the op."""
+
+FTRL_SETTINGS = {"lr": 0.5, "l1": 0.25, "l2": 0.125}
+
+
+class SparseRows(NamedTuple):
+    rows: Array
+    values: Array
+    size: int
+
+
+class Measurement(NamedTuple):
+    way: str
+    seconds: float
+    peak_bytes: int
+    """Above what the process held before the call, results included."""
+    digests: list[Array]
+
+    def agrees_with(self, other: "Measurement", tolerance: float) -> bool:
+        return all(
+            np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs)
+            for ours, theirs in zip(self.digests, other.digests, strict=True)
+        )
+
+
+def _digest(result: Array | SparseRows) -> Array:
+    """A random weighted sum of each row: small, and the same for a sparse and a dense gradient."""
+    if isinstance(result, SparseRows):
+        return np.bincount(result.rows, _digest(result.values), result.size)
+    rows = result.reshape(*result.shape[:1] or [1], -1)
+    weights = np.random.default_rng(0).uniform(0.5, 1.5, rows.shape[1])
+    sums: Array = np.einsum("rc,c->r", rows, weights)
+    return sums
+
+
+def _peak_bytes(step: Step) -> int:
+    def resident(field: str) -> int:
+        status = Path("/proc/self/status").read_text()
+        return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
+
+    ctypes.CDLL(None).malloc_trim(0)  # Memory that an earlier call freed would hide this one's.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident("VmRSS")
+    step()
+    return resident("VmHWM") - before
+
+
+def measure(
+    way: str, step: Step, to_numpy: Callable[[Any], Array | SparseRows], seconds: float
+) -> Measurement:
+    digests = [_digest(to_numpy(result)) for result in step()]
+    peak_bytes = _peak_bytes(step)
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < seconds:
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
+    return Measurement(way, statistics.median(times), peak_bytes, digests)

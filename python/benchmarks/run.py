@@ -1,0 +1,97 @@
+"""Runs our ops and their peers back to back, checks that they agree, and prints a table.
+
+python -m python.benchmarks.run [FLAGS]
+"""
+
+import contextlib
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+from absl import app, flags
+
+from python.benchmarks import report
+from python.benchmarks.report import Result
+from python.benchmarks.suites import SUITES, Case
+from python.benchmarks.worker import Worker
+
+SUITE = flags.DEFINE_enum("suite", "headline", list(SUITES), "Which cases to run.")
+ONLY = flags.DEFINE_string("only", "", "Runs only the cases whose names match this pattern.")
+PEERS = flags.DEFINE_list("peers", None, "In place of the suite's peers.")
+PEER_PYTHON = flags.DEFINE_string(
+    "peer_python", "build/peers/bin/python", "Has PyTorch, Paddle and MindSpore."
+)
+TOLOKERS = flags.DEFINE_string("tolokers", None, "tolokers.npz. Without it, its cases are left out.")
+THREADS = flags.DEFINE_integer("threads", None, "The cores to use, by default all.", 1)
+SECONDS = flags.DEFINE_float("seconds", 1, "How long to repeat each call for.", 0)
+CHART = flags.DEFINE_string("chart", None, "Where to draw the ratios.")
+EVERY_PEER = flags.DEFINE_bool("every_peer", False, "Also prints the peers that were not fastest.")
+
+
+def _confine_to_cores(count: int | None) -> None:
+    cores = sorted(os.sched_getaffinity(0))[:count]
+    os.sched_setaffinity(0, cores)
+    os.environ.update(
+        OMP_NUM_THREADS=str(len(cores)),
+        TF_NUM_INTRAOP_THREADS=str(len(cores)),
+        CUDA_VISIBLE_DEVICES="",
+        TF_CPP_MIN_LOG_LEVEL="3",
+    )
+
+
+def _python_of(contender: str) -> Path:
+    return Path(sys.executable if contender in ("ours", "tensorflow") else PEER_PYTHON.value)
+
+
+def _run(case: Case, workers: list[Worker]) -> Result:
+    inputs = case.make_inputs(np.random.default_rng(0))
+    arguments = inputs.arrays | case.options
+    ours, *peers = (way for w in workers for way in w.measure(case.op, arguments, SECONDS.value))
+    moved = inputs.forward_bytes + inputs.backward_bytes * case.options.get("gradient", False)
+    element_bytes = int(case.options.get("dtype", "32")[-2:]) // 8
+    return Result(case, moved * element_bytes // 4, ours, peers)
+
+
+def _show(result: Result) -> bool:
+    """Prints the result, and says whether every peer agreed with us."""
+    print(report.row(result), flush=True)
+    # Stock TensorFlow sums half types in their own precision.
+    tolerance = 0.05 if "16" in result.case.options.get("dtype", "") else 1e-3
+    differing = [peer.way for peer in result.peers if not result.ours.agrees_with(peer, tolerance)]
+    for peer in result.peers:
+        if EVERY_PEER.value or peer.way in differing:
+            verdict = ", RESULTS DIFFER" * (peer.way in differing)
+            print(f"    {peer.way}: {report.milliseconds(peer)} ms{verdict}", flush=True)
+    return not differing
+
+
+def main(_: list[str]) -> int:
+    suite = SUITES[SUITE.value]
+    tolokers = Path(TOLOKERS.value) if TOLOKERS.value else None
+    if tolokers and not tolokers.is_file():
+        sys.exit(f"{tolokers}: no such file")
+    cases = [case for case in suite.cases(tolokers) if re.search(ONLY.value, case.name, re.I)]
+    if not cases:
+        sys.exit(f"No case of the {SUITE.value} suite matches {ONLY.value!r}")
+    _confine_to_cores(THREADS.value)
+
+    results, all_agree = [], True
+    with contextlib.ExitStack() as stack:
+        workers = [
+            stack.enter_context(contextlib.closing(Worker(name, _python_of(name))))
+            for name in ["ours", *(suite.peers if PEERS.value is None else PEERS.value)]
+        ]
+        ops = {worker: worker.ops() for worker in workers}
+        print(report.HEADER)
+        for case in cases:
+            results.append(_run(case, [worker for worker in workers if case.op in ops[worker]]))
+            all_agree &= _show(results[-1])
+    if CHART.value:
+        report.draw_chart(results, Path(CHART.value))
+    return 0 if all_agree else 1
+
+
+if __name__ == "__main__":
+    app.run(main)
