@@ -9,6 +9,7 @@
 #include <random>
 
 #include "cc/cpu/backend.h"
+#include "cc/cpu/pages.h"
 
 namespace tso {
 namespace {
@@ -47,7 +48,9 @@ class TakingTurns : public cpu::ThreadPool {
 
 class Heap : public ScratchAllocator {
   std::shared_ptr<void> AllocateBytes(int64_t bytes) override {
-    return {std::aligned_alloc(64, RoundUp(bytes, 64)), std::free};
+    void* memory = std::aligned_alloc(64, RoundUp(bytes, 64));
+    cpu::AskForHugePages(memory, bytes);
+    return {memory, std::free};
   }
 };
 
@@ -128,10 +131,10 @@ void ReportBag(const Report& report, const std::string& name, HashKind hash, int
   const Matrix pool = make.Floats(rows, block), out = make.Floats(kBags, kDim);
   std::vector<int64_t> touched(rows);
   report(name, PoolBagsArgs{bags, layout, pool, out, nullptr});
-  report(name + ", gradient", PoolGradArgs{bags, layout, out, [&](int64_t count) {
-                                             return SparseRows{touched.data(),
-                                                               {pool.data, pool.dtype, count, block}};
-                                           }});
+  report(name + ", gradient",
+         PoolGradArgs{bags, layout, out, [&](int64_t count) {
+                        return SparseRows{touched.data(), {pool.data, pool.dtype, count, block}};
+                      }});
 }
 
 void ReportFtrl(const Report& report) {

@@ -52,6 +52,14 @@ struct Indices {
   TSO_HOST_DEVICE uint32_t Word(int64_t i) const { return static_cast<uint32_t>((*this)[i]); }
 };
 
+// Whether the i-th index is in [low, end).
+struct InRange {
+  Indices indices;
+  int64_t low, end;
+
+  TSO_HOST_DEVICE bool operator()(int64_t i) const { return indices[i] >= low && indices[i] < end; }
+};
+
 inline Indices IndicesOf(const uint32_t* words, int64_t size) { return {words, false, size}; }
 
 }  // namespace tso

@@ -7,17 +7,20 @@ cc_library(
         ],
         exclude = [
             "backend.h",
+            "pages.h",
             "rank_offset.h",
             "simd.h",
         ],
     ),
     hdrs = [
         "backend.h",
+        "pages.h",
         "rank_offset.h",
         "simd.h",
     ],
     # Highway compiles each of these once per instruction set, by having it include itself.
     textual_hdrs = [
+        "bounds.cc",
         "exponentiate.cc",
         "ftrl.cc",
         "hashed_bag.cc",

@@ -61,10 +61,8 @@ class Device {
   template <class Predicate, class Describe>
   void Require(int64_t size, Predicate holds, Describe describe) {
     std::atomic<bool> failed = false;
-    ForEachRange(size, /*cost=*/2, [&](int, int64_t begin, int64_t end) {
-      bool all_hold = true;
-      for (int64_t i = begin; i < end; ++i) all_hold &= holds(i);
-      if (!all_hold) failed = true;
+    ForEachRange(size, /*cost=*/1, [&](int, int64_t begin, int64_t end) {
+      if (!AllHold(holds, begin, end)) failed = true;
     });
     for (int64_t i = 0; failed && i < size; ++i) {
       if (!holds(i)) throw InvalidArgument(describe(i));
@@ -135,6 +133,14 @@ class Device {
                     const std::function<void(int worker, int64_t begin, int64_t end)>& run);
 
  private:
+  template <class Predicate>
+  static bool AllHold(const Predicate& holds, int64_t begin, int64_t end) {
+    bool all_hold = true;
+    for (int64_t i = begin; i < end; ++i) all_hold &= holds(i);
+    return all_hold;
+  }
+  static bool AllHold(const InRange& range, int64_t begin, int64_t end);
+
   ScratchAllocator& scratch_;
   std::unique_ptr<ThreadPool> threads_;
 };

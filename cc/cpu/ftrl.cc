@@ -13,9 +13,9 @@ namespace tso::cpu::HWY_NAMESPACE {
 namespace {
 
 // FtrlStep for the usual power of one half, operation for operation.
-template <class T>
+template <class T, class Count>
 HWY_INLINE void StepLanes(const FtrlStep<T>& step, Vec<T> grad, T* var_at, T* accum_at,
-                          T* linear_at, int64_t count) {
+                          T* linear_at, Count count) {
   const Tag<T> d;
   const Vec<T> lr = hn::Set(d, step.lr), l1 = hn::Set(d, step.l1);
   const Vec<T> var = LoadWide(var_at, count), old_accum = LoadWide(accum_at, count);
@@ -50,10 +50,9 @@ void StepRows(Device& device, const Gather& grads, const uint32_t* rows, FtrlSta
       for (int64_t col = 0; col < width; ++col) step(grad[col], var[col], accum[col], linear[col]);
       return;
     }
-    for (int64_t col = 0; col < width; col += kLanes<T>) {
-      StepLanes(step, hn::Load(Tag<T>(), grad + col), var + col, accum + col, linear + col,
-                width - col);
-    }
+    ForEachVector<T>(width, [&](int64_t col, auto count) HWY_ATTR {
+      StepLanes(step, hn::Load(Tag<T>(), grad + col), var + col, accum + col, linear + col, count);
+    });
   };
   ReduceRows<T, SumReducer>(device, grads, ReadRow<T>{grads.table.Row<T>(0)}, finish);
 }

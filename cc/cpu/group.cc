@@ -17,10 +17,10 @@ struct Histograms {
   int64_t Begin(int64_t shard) const { return PartBegin(size, shards, shard); }
 };
 
-// Shards are few enough that their counters together take no more room than the input.
+// Shards are few enough that their counters together take at most two words for each key.
 Histograms AllocateHistograms(Device& device, int64_t size, int64_t buckets) {
   const int64_t shards = std::max<int64_t>(
-      std::min({int64_t{device.workers()}, device.TasksFor(4.0 * size), size / buckets}), 1);
+      std::min({int64_t{device.workers()}, device.TasksFor(4.0 * size), 2 * size / buckets}), 1);
   return {size, shards, buckets, device.scratch().Allocate<uint32_t>(shards * buckets)};
 }
 
@@ -35,18 +35,37 @@ void Tally(Device& device, const Histograms& histograms, Bucket bucket_of) {
   });
 }
 
+// Turns each count into the position of that shard's first entry, and notes where buckets start.
+void AssignPositions(Device& device, const Histograms& histograms, uint32_t* starts) {
+  const int64_t buckets = histograms.buckets, shards = histograms.shards;
+  const int64_t parts = device.TasksFor(buckets * shards);
+  std::vector<uint32_t> firsts(parts);
+  device.RunTasks(parts - 1, [&](int, int64_t part) {
+    const int64_t begin = PartBegin(buckets, parts, part),
+                  end = PartBegin(buckets, parts, part + 1);
+    for (int64_t shard = 0; shard < shards; ++shard) {
+      firsts[part + 1] += std::reduce(histograms.Of(shard) + begin, histograms.Of(shard) + end);
+    }
+  });
+  std::partial_sum(firsts.begin(), firsts.end(), firsts.begin());
+  device.RunTasks(parts, [&](int, int64_t part) {
+    uint32_t position = firsts[part];
+    const int64_t end = PartBegin(buckets, parts, part + 1);
+    for (int64_t bucket = PartBegin(buckets, parts, part); bucket < end; ++bucket) {
+      starts[bucket] = position;
+      for (int64_t shard = 0; shard < shards; ++shard) {
+        position += std::exchange(histograms.Of(shard)[bucket], position);
+      }
+    }
+  });
+}
+
 // Calls `place(i, position)` for the stable order of buckets, and notes where each bucket starts.
 template <class Bucket, class Place>
 void CountingSort(Device& device, const Histograms& histograms, Bucket bucket_of, Place place_at,
                   uint32_t* starts) {
   Tally(device, histograms, bucket_of);
-  uint32_t position = 0;
-  for (int64_t bucket = 0; bucket < histograms.buckets; ++bucket) {
-    starts[bucket] = position;
-    for (int64_t shard = 0; shard < histograms.shards; ++shard) {
-      position += std::exchange(histograms.Of(shard)[bucket], position);
-    }
-  }
+  AssignPositions(device, histograms, starts);
   device.RunTasks(histograms.shards, [&](int, int64_t shard) {
     const Bucket bucket = bucket_of;
     const Place place = place_at;

@@ -21,21 +21,34 @@ class SumFold {
   static int64_t StateSize(int64_t dim) { return dim; }
 
   SumFold(const PoolBagsArgs& args, uint32_t* buffer)
-      : args_(args), window_(args.bags.ids, args.layout, args.pool.Row<T>(0), buffer) {}
+      : args_(args), window_(args.bags.ids, args.layout, buffer) {}
 
   HWY_NOINLINE void operator()(int64_t, int64_t begin, int64_t end, A* sums) {
     const Tag<T> d;
     const A* weights = static_cast<const A*>(args_.bags.weights);
     bool fresh = true;
     do {
-      const HashedIds ids = window_.Take(begin, end);
-      ForEachPiece(args_.layout, args_.pool.template Row<T>(0), [&](const auto piece) HWY_ATTR {
-        Vec<T> sum = fresh ? hn::Zero(d) : LoadWide(sums + piece.col, piece.count);
-        for (int64_t k = 0; k < ids.count; ++k) {
-          const Vec<T> values = piece.Values(ids.slots + k * ids.stride);
-          sum += weights ? hn::Set(d, weights[ids.positions[k]]) * values : values;
+      const SlotWindow::Ids ids = window_.Take(begin, end);
+      ForEachPiece<8>(args_.layout, args_.pool.template Row<T>(0), [&](const auto piece) HWY_ATTR {
+        constexpr int kVectors = decltype(piece)::kVectors;
+        Vec<T> totals[kVectors];
+        for (int v = 0; v < kVectors; ++v) {
+          totals[v] = fresh ? hn::Zero(d) : LoadWide(sums + piece.Col(v), piece.count);
         }
-        StoreNarrow(sum, sums + piece.col, piece.count);
+        const auto add_ids = [&](auto scale) HWY_ATTR {
+          for (int64_t k = 0; k < ids.count; ++k) {
+            piece.Prefetch(ids.slots + k);
+            for (int v = 0; v < kVectors; ++v)
+              totals[v] += scale(k, piece.Values(ids.slots + k, v));
+          }
+        };
+        if (weights) {
+          add_ids([&](int64_t k, Vec<T> values)
+                      HWY_ATTR { return hn::Set(d, weights[ids.positions[k]]) * values; });
+        } else {
+          add_ids([](int64_t, Vec<T> values) HWY_ATTR { return values; });
+        }
+        for (int v = 0; v < kVectors; ++v) StoreNarrow(totals[v], sums + piece.Col(v), piece.count);
       });
       fresh = false;
     } while (begin < end);
@@ -45,7 +58,7 @@ class SumFold {
 
  private:
   const PoolBagsArgs& args_;
-  SlotWindow<T> window_;
+  SlotWindow window_;
 };
 
 // The state is the best values, then the bits of the slots that they came from.
@@ -58,28 +71,29 @@ class MaxFold {
   static uint32_t SlotIn(A bits) { return BitCast<typename Format<A>::Bits>(bits); }
 
   MaxFold(const PoolBagsArgs& args, uint32_t* buffer)
-      : args_(args), window_(args.bags.ids, args.layout, args.pool.Row<T>(0), buffer) {}
+      : args_(args), window_(args.bags.ids, args.layout, buffer) {}
 
   HWY_NOINLINE void operator()(int64_t, int64_t begin, int64_t end, A* bests) {
     const Tag<T> d;
     A* winners = bests + args_.layout.dim;
     bool fresh = true;
     while (begin < end) {
-      const HashedIds ids = window_.Take(begin, end);
+      const SlotWindow::Ids ids = window_.Take(begin, end);
       if (ids.count == 0) continue;
-      ForEachPiece(args_.layout, args_.pool.template Row<T>(0), [&](const auto piece) HWY_ATTR {
-        Vec<T> best = fresh ? piece.Values(ids.slots) : LoadWide(bests + piece.col, piece.count);
+      ForEachPiece<1>(args_.layout, args_.pool.template Row<T>(0), [&](const auto piece) HWY_ATTR {
+        Vec<T> best = fresh ? piece.Values(ids.slots) : LoadWide(bests + piece.first, piece.count);
         Vec<T> winner = fresh ? hn::BitCast(d, piece.Slots(ids.slots))
-                              : LoadWide(winners + piece.col, piece.count);
+                              : LoadWide(winners + piece.first, piece.count);
         for (int64_t k = fresh; k < ids.count; ++k) {
-          const uint32_t* slots = ids.slots + k * ids.stride;
+          const uint32_t* slots = ids.slots + k;
+          piece.Prefetch(slots);
           const Vec<T> values = piece.Values(slots);
           const auto wins = Beats(MaxReducer{}, values, best);
           best = hn::IfThenElse(wins, values, best);
           winner = hn::IfThenElse(wins, hn::BitCast(d, piece.Slots(slots)), winner);
         }
-        StoreNarrow(best, bests + piece.col, piece.count);
-        StoreNarrow(winner, winners + piece.col, piece.count);
+        StoreNarrow(best, bests + piece.first, piece.count);
+        StoreNarrow(winner, winners + piece.first, piece.count);
       });
       fresh = false;
     }
@@ -102,12 +116,12 @@ class MaxFold {
 
  private:
   const PoolBagsArgs& args_;
-  SlotWindow<T> window_;
+  SlotWindow window_;
 };
 
 template <class T, class Fold, class Finish>
 void ReduceBags(Device& device, const PoolBagsArgs& args, const Runs& bags, Finish finish) {
-  const auto buffers = device.AllocatePerWorker<uint32_t>(SlotWindow<T>::BufferSize(args.layout));
+  const auto buffers = device.AllocatePerWorker<uint32_t>(SlotWindow::BufferSize(args.layout));
   ReduceRuns<Accum<T>>(
       device, bags, Fold::StateSize(args.layout.dim),
       [&](int worker) HWY_ATTR { return Fold(args, buffers[worker]); }, finish);

@@ -1,6 +1,7 @@
 // The parts of the hashed bag's gradients that hash as they go.
 #include "cc/cpu/device.h"
 #include "cc/cpu/dispatch.h"
+#include "cc/engine/steps.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/cpu/hashed_bag_grad.cc"
@@ -13,11 +14,11 @@ namespace tso::cpu::HWY_NAMESPACE {
 namespace {
 
 // Calls `visit(i, slots)` for each id in [begin, end) that is no padding.
-template <class T, class Visitor>
-HWY_INLINE void ForEachId(SlotWindow<T> window, int64_t begin, int64_t end, Visitor visit) {
+template <class Visitor>
+HWY_INLINE void ForEachId(SlotWindow window, int64_t begin, int64_t end, Visitor visit) {
   while (begin < end) {
-    const HashedIds ids = window.Take(begin, end);
-    for (int64_t k = 0; k < ids.count; ++k) visit(ids.positions[k], ids.slots + k * ids.stride);
+    const SlotWindow::Ids ids = window.Take(begin, end);
+    for (int64_t k = 0; k < ids.count; ++k) visit(ids.positions[k], ids.slots + k);
   }
 }
 
@@ -26,18 +27,18 @@ void DotIdsOf(Device& device, const BagDotsArgs& args, const uint32_t* bag_of) {
   const PoolLayout& layout = args.layout;
   const T* pool = args.pool.Row<T>(0);
   auto* dots = static_cast<Accum<T>*>(args.dots);
-  const auto buffers = device.AllocatePerWorker<uint32_t>(SlotWindow<T>::BufferSize(layout));
+  const auto buffers = device.AllocatePerWorker<uint32_t>(SlotWindow::BufferSize(layout));
   const auto dot_range = [&](int worker, int64_t begin, int64_t end) HWY_ATTR {
     const Tag<T> d;
     std::fill(dots + begin, dots + end, 0);
-    ForEachId(SlotWindow<T>(args.bags.ids, layout, pool, buffers[worker]), begin, end,
+    ForEachId(SlotWindow(args.bags.ids, layout, buffers[worker]), begin, end,
               [&](int64_t i, const uint32_t* slots) HWY_ATTR {
                 const T* grad = args.grad.Row<T>(bag_of[i]);
                 Vec<T> sum = hn::Zero(d);
-                ForEachPiece(layout, pool, [&](const auto piece) HWY_ATTR {
-                  const auto values =
-                      hn::IfThenElseZero(hn::FirstN(d, piece.count), piece.Values(slots));
-                  sum = hn::MulAdd(values, LoadWide(grad + piece.col, piece.count), sum);
+                ForEachPiece<1>(layout, pool, [&](const auto piece) HWY_ATTR {
+                  piece.Prefetch(slots);
+                  sum = hn::MulAdd(piece.Values(slots), LoadWide(grad + piece.first, piece.count),
+                                   sum);
                 });
                 dots[i] = hn::ReduceSum(d, sum);
               });
@@ -45,37 +46,82 @@ void DotIdsOf(Device& device, const BagDotsArgs& args, const uint32_t* bag_of) {
   device.ForEachRange(args.bags.ids.values.size, 16 + layout.dim, dot_range);
 }
 
-template <class T>
-HWY_INLINE void AddToBlocks(const PoolLayout& layout, const uint32_t* slots, const T* grad,
-                            Accum<T> scale, Accum<T>* sums, uint8_t* touched) {
+// Sums start as -0, and no term is -0, so a row that was looked up never stays so. That spares a
+// second random write for each hash.
+template <class A>
+constexpr A kUntouched = -A(0);
+
+template <class A>
+HWY_INLINE void AddToBlocks(const PoolLayout& layout, const uint32_t* slots, const A* terms,
+                            A* sums) {
   const int64_t dim = layout.dim, block = layout.block;
   if (block == 1) {  // The loops below would spend most of their time starting up.
-    for (int64_t col = 0; col < dim; ++col) {
-      sums[slots[col]] += scale * Widen(grad[col]);
-      touched[slots[col]] = 1;
-    }
+    for (int64_t col = 0; col < dim; ++col) sums[slots[col * SlotWindow::kStride]] += terms[col];
     return;
   }
-  for (int64_t first = 0; first < dim; first += block, ++slots) {
-    touched[*slots] = 1;
-    Accum<T>* row = sums + *slots * block;
-    const int64_t width = std::min(block, dim - first);
-    int64_t c = 0;
-    for (; c + kLanes<T> <= width; c += kLanes<T>) {
-      const Vec<T> share = hn::Set(Tag<T>(), scale) * LoadWide(grad + first + c, AllLanes{});
-      hn::StoreU(hn::LoadU(Tag<T>(), row + c) + share, Tag<T>(), row + c);
-    }
-    for (; c < width; ++c) row[c] += scale * Widen(grad[first + c]);
+  for (int64_t first = 0; first < dim; first += block, slots += SlotWindow::kStride) {
+    hwy::Prefetch(sums + slots[kPrefetchEntries] * block);
+    AddRow(terms + first, sums + *slots * block, std::min(block, dim - first));
   }
+}
+
+// Ids, and for each the positions in the bags whose gradients it takes.
+struct MergedIds {
+  BagIds ids;
+  const uint32_t* starts;  // Into `order`. Without them, each id takes its own position's.
+  const uint32_t* order;
+};
+
+// Brings most repeats of an id together, so that they are scattered as one. Ids whose keys collide
+// stay interleaved, which costs only time.
+MergedIds MergeRepeats(Device& device, BagIds ids) {
+  constexpr uint32_t kNumKeys = (1 << 22) - 1;
+  const Indices values = ids.values;
+  const uint32_t* keys = engine::Tabulate<uint32_t>(
+      device, values.size, [=](int64_t i) { return Scramble(values[i]) & kNumKeys; });
+  const uint32_t* order = device.Sort(IndicesOf(keys, values.size), kNumKeys).order;
+  const Selection edges = device.Select(values.size + 1, [=](int64_t e) {
+    return e == 0 || e == values.size || values[order[e]] != values[order[e - 1]];
+  });
+  const int64_t count = *edges.count - 1;
+  ids.values = {
+      engine::Tabulate<int64_t>(device, count,
+                                [=](int64_t run) { return values[order[edges.positions[run]]]; }),
+      /*wide=*/true, count};
+  return {ids, edges.positions, order};
+}
+
+template <class T>
+HWY_INLINE void SumTerms(const IdGrads& grads, const MergedIds& merged, uint32_t id,
+                         Accum<T>* terms) {
+  const Tag<T> d;
+  const auto* scales = static_cast<const Accum<T>*>(grads.scales);
+  const uint32_t* begin = merged.starts ? merged.order + merged.starts[id] : &id;
+  const uint32_t* end = merged.starts ? merged.order + merged.starts[id + 1] : &id + 1;
+  ForEachTile<T, 4>(grads.layout.dim, [&](auto tile) HWY_ATTR {
+    Vec<T> totals[decltype(tile)::kVectors];
+    for (Vec<T>& total : totals) total = hn::Zero(d);
+    for (const uint32_t* i = begin; i < end; ++i) {
+      const T* grad = grads.grad.Row<T>(grads.bag_of[*i]);
+      const Vec<T> scale = hn::Set(d, scales ? scales[*i] : 1);
+      for (int v = 0; v < tile.kVectors; ++v) {
+        totals[v] += scale * LoadWide(grad + tile.Col(v), tile.count);
+      }
+    }
+    for (int v = 0; v < tile.kVectors; ++v) hn::Store(totals[v], d, terms + tile.Col(v));
+  });
 }
 
 // Each slab of ids is summed into a pool of its own, and the pools are then added in order.
 template <class T>
 DensePoolGrad SumIntoPoolOf(Device& device, const IdGrads& grads) {
   using A = Accum<T>;
-  constexpr int64_t kMaxSlabs = 8, kMinHashesPerSlab = 1 << 15;
+  constexpr int64_t kMaxSlabs = 16, kMinHashesPerSlab = 1 << 15, kHashesWorthASort = 16;
   const PoolLayout layout = grads.layout;
-  const int64_t num_ids = grads.ids.values.size, rows = layout.hash.rows();
+  const MergedIds merged = layout.BlocksPerId() >= kHashesWorthASort
+                               ? MergeRepeats(device, grads.ids)
+                               : MergedIds{grads.ids, nullptr, nullptr};
+  const int64_t num_ids = merged.ids.values.size, rows = layout.hash.rows();
   const int64_t size = rows * layout.block;
   int64_t slabs = 1;
   while (slabs < kMaxSlabs &&
@@ -84,27 +130,25 @@ DensePoolGrad SumIntoPoolOf(Device& device, const IdGrads& grads) {
   }
 
   A* sums = device.scratch().Allocate<A>(slabs * size);
-  uint8_t* touched = device.scratch().Allocate<uint8_t>(slabs * rows);
-  const auto buffers = device.AllocatePerWorker<uint32_t>(SlotWindow<A>::BufferSize(layout));
+  const auto buffers = device.AllocatePerWorker<uint32_t>(SlotWindow::BufferSize(layout));
+  const auto terms = device.AllocatePerWorker<A>(layout.dim);
   device.RunTasks(slabs, [&](int worker, int64_t slab) HWY_ATTR {
     A* own_sums = sums + slab * size;
-    uint8_t* own_touched = touched + slab * rows;
-    std::fill_n(own_sums, size, 0);
-    std::fill_n(own_touched, rows, 0);
-    const A* scales = static_cast<const A*>(grads.scales);
-    ForEachId(SlotWindow<A>(grads.ids, layout, own_sums, buffers[worker]),
-              PartBegin(num_ids, slabs, slab), PartBegin(num_ids, slabs, slab + 1),
-              [&](int64_t i, const uint32_t* slots) HWY_ATTR {
-                AddToBlocks(layout, slots, grads.grad.Row<T>(grads.bag_of[i]),
-                            scales ? scales[i] : A(1), own_sums, own_touched);
+    std::fill_n(own_sums, size, kUntouched<A>);
+    ForEachId(SlotWindow(merged.ids, layout, buffers[worker]), PartBegin(num_ids, slabs, slab),
+              PartBegin(num_ids, slabs, slab + 1), [&](int64_t id, const uint32_t* slots) HWY_ATTR {
+                SumTerms<T>(grads, merged, id, terms[worker]);
+                AddToBlocks(layout, slots, terms[worker], own_sums);
               });
   });
+  uint8_t* touched = device.scratch().Allocate<uint8_t>(rows);
   device.ForEachRange(rows, slabs * layout.block, [&](int, int64_t begin, int64_t end) HWY_ATTR {
+    A* first = sums + begin * layout.block;
     for (int64_t slab = 1; slab < slabs; ++slab) {
-      A* first = sums + begin * layout.block;
       AddRow(first + slab * size, first, (end - begin) * layout.block);
-      std::transform(touched + begin, touched + end, touched + slab * rows + begin, touched + begin,
-                     std::bit_or<uint8_t>());
+    }
+    for (int64_t row = begin; row < end; ++row, first += layout.block) {
+      touched[row] = BitCast<typename Format<A>::Bits>(*first) != Format<A>::kSign;
     }
   });
   return {sums, touched};

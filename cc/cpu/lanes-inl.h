@@ -38,7 +38,22 @@ HWY_INLINE hn::Vec<D> LoadLanes(D d, const hn::TFromD<D>* from, AllLanes) {
 
 template <class D>
 HWY_INLINE hn::Vec<D> LoadLanes(D d, const hn::TFromD<D>* from, int64_t count) {
-  return hn::LoadN(d, from, count);
+  // On AVX2, LoadN is a tree of branches, for fear of faults that no CPU raises on masked lanes.
+  if constexpr (HWY_TARGET == HWY_AVX2 && sizeof(*from) >= 4 && !HWY_IS_ASAN) {
+    return hn::MaskedLoad(hn::FirstN(d, Min<int64_t>(count, hn::Lanes(d))), d, from);
+  } else {
+    return hn::LoadN(d, from, count);
+  }
+}
+
+template <class D>
+HWY_INLINE void StoreLanes(hn::Vec<D> v, D d, hn::TFromD<D>* to, AllLanes) {
+  hn::StoreU(v, d, to);
+}
+
+template <class D>
+HWY_INLINE void StoreLanes(hn::Vec<D> v, D d, hn::TFromD<D>* to, int64_t count) {
+  hn::StoreN(v, d, to, count);
 }
 
 // Reads up to `count` elements. Lanes past them are zero.
@@ -64,42 +79,77 @@ HWY_INLINE Vec<T> LoadWide(const T* from, Count count) {
 }
 
 // Writes up to `count` elements. Floats round to nearest and integers wrap.
-template <class T>
-HWY_INLINE void StoreNarrow(Vec<T> v, T* to, int64_t count) {
+template <class T, class Count>
+HWY_INLINE void StoreNarrow(Vec<T> v, T* to, Count count) {
+  const hn::Rebind<hwy::UnsignedFromSize<sizeof(T)>, Tag<T>> words;
   if constexpr (kConvertsByLane<T>) {
     float lanes[kLanes<T>];
+    uint16_t bits[kLanes<T>];
     hn::StoreU(v, Tag<T>(), lanes);
-    for (int i = 0; i < Min(count, kLanes<T>); ++i) to[i] = Narrow<T>(lanes[i]);
+    for (int i = 0; i < kLanes<T>; ++i) bits[i] = Narrow<T>(lanes[i]).bits;
+    StoreLanes(hn::LoadU(words, bits), words, &to->bits, count);
   } else if constexpr (kIsHalf<T>) {
     using Half = std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_t, hwy::bfloat16_t>;
-    const hn::Rebind<uint16_t, Tag<T>> bits;
-    hn::StoreN(hn::BitCast(bits, hn::DemoteTo(hn::Rebind<Half, Tag<T>>(), v)), bits, &to->bits,
+    StoreLanes(hn::BitCast(words, hn::DemoteTo(hn::Rebind<Half, Tag<T>>(), v)), words, &to->bits,
                count);
   } else if constexpr (std::is_same_v<T, Accum<T>>) {
-    // Some CPUs take many times longer over a masked store.
-    count >= kLanes<T> ? hn::StoreU(v, Tag<T>(), to) : hn::StoreN(v, Tag<T>(), to, count);
+    StoreLanes(v, Tag<T>(), to, count);
   } else {
-    const hn::Rebind<std::make_unsigned_t<T>, Tag<T>> bits;
-    hn::StoreN(hn::TruncateTo(bits, hn::BitCast(hn::RebindToUnsigned<Tag<T>>(), v)), bits,
+    StoreLanes(hn::TruncateTo(words, hn::BitCast(hn::RebindToUnsigned<Tag<T>>(), v)), words,
                reinterpret_cast<std::make_unsigned_t<T>*>(to), count);
+  }
+}
+
+// Calls `visit(col, count)` for each vector of a row, with AllLanes for the whole ones.
+template <class T, class Visitor>
+HWY_INLINE void ForEachVector(int64_t width, Visitor visit) {
+  int64_t col = 0;
+  for (; col + kLanes<T> <= width; col += kLanes<T>) visit(col, AllLanes{});
+  if (col < width) visit(col, width - col);
+}
+
+// Columns whose sums stay in registers together: whole vectors, or the rest of a row.
+template <class T, int kSize, class Count = AllLanes>
+struct Tile {
+  static constexpr int kVectors = kSize;
+
+  int64_t first;
+  Count count = {};
+
+  HWY_INLINE int64_t Col(int vector) const { return first + vector * kLanes<T>; }
+};
+
+// Covers a row with the widest tiles that fit.
+template <class T, int kMaxVectors, class Visitor>
+HWY_INLINE void ForEachTile(int64_t width, Visitor visit, int64_t col = 0) {
+  for (; col + kMaxVectors * kLanes<T> <= width; col += kMaxVectors * kLanes<T>) {
+    visit(Tile<T, kMaxVectors>{col});
+  }
+  if (col == width) return;
+  if constexpr (kMaxVectors > 1) {
+    ForEachTile<T, kMaxVectors / 2>(width, visit, col);
+  } else {
+    visit(Tile<T, 1, int64_t>{col, width - col});
   }
 }
 
 // Converts a row between a tensor's type and its Accum type, either way.
 template <class From, class To>
 HWY_INLINE void ConvertRow(const From* from, To* to, int64_t width) {
-  for (int64_t col = 0; col < width; col += kLanes<From>) {
-    StoreNarrow(LoadWide(from + col, width - col), to + col, width - col);
-  }
+  ForEachVector<From>(width, [=](int64_t col, auto count) HWY_ATTR {
+    StoreNarrow(LoadWide(from + col, count), to + col, count);
+  });
 }
 
 template <class A>
 HWY_INLINE void AddRow(const A* from, A* to, int64_t width) {
-  for (int64_t col = 0; col < width; col += kLanes<A>) {
-    const int64_t left = width - col;
-    StoreNarrow(hn::Add(LoadWide(to + col, left), LoadWide(from + col, left)), to + col, left);
-  }
+  ForEachVector<A>(width, [=](int64_t col, auto count) HWY_ATTR {
+    StoreNarrow(LoadWide(to + col, count) + LoadWide(from + col, count), to + col, count);
+  });
 }
+
+// Far enough ahead to hide a miss to memory. It reaches into later runs, as most runs are short.
+inline constexpr int kPrefetchEntries = 16;
 
 template <class T>
 HWY_INLINE void PrefetchTile(const T* tile, int64_t width) {
@@ -120,8 +170,14 @@ HWY_INLINE auto Beats(ExtremeReducer<kLargest>, V value, V best) {
 }
 
 template <bool kLargest, class V>
-HWY_INLINE V Combine(ExtremeReducer<kLargest> reducer, V best, V value) {
-  return hn::IfThenElse(Beats(reducer, value, best), value, best);
+HWY_INLINE V Combine(ExtremeReducer<kLargest>, V best, V value) {
+  const V extreme = kLargest ? hn::Max(value, best) : hn::Min(value, best);
+  if constexpr (hwy::IsFloat<hn::TFromV<V>>()) {
+    // A lane with every bit set is a NaN.
+    return hn::Or(extreme, hn::VecFromMask(hn::DFromV<V>(), hn::IsEitherNaN(value, best)));
+  } else {
+    return extreme;
+  }
 }
 
 template <class V>

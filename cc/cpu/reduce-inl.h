@@ -88,9 +88,8 @@ class RowFold {
         read_(read) {}
 
   HWY_NOINLINE void operator()(int64_t run, int64_t begin, int64_t end, A* state) const {
-    for (int64_t col = 0; col < width_; col += Read::kMaxVectors * kLanes<T>) {
-      FoldWidestTile<Read::kMaxVectors>(run, begin, end, col, state);
-    }
+    ForEachTile<T, Read::kMaxVectors>(
+        width_, [&](auto tile) HWY_ATTR { FoldTile(run, begin, end, tile, state); });
   }
 
   void Merge(const A* later, A* state) const {
@@ -102,39 +101,20 @@ class RowFold {
   }
 
  private:
-  // Far enough ahead to hide a miss to memory. It reaches into later runs, as most runs are short.
-  static constexpr int kPrefetchEntries = 16;
-
-  template <int kVectors>
-  HWY_INLINE void FoldWidestTile(int64_t run, int64_t begin, int64_t end, int64_t col,
-                                 A* state) const {
-    if constexpr (kVectors > 1) {
-      if (width_ - col <= (kVectors - 1) * kLanes<T>) {
-        return FoldWidestTile<kVectors - 1>(run, begin, end, col, state);
-      }
-    }
-    FoldTile<kVectors>(run, begin, end, col, state);
-  }
-
-  template <int kVectors>
-  HWY_INLINE void FoldTile(int64_t run, int64_t begin, int64_t end, int64_t col, A* state) const {
-    constexpr int kLast = kVectors - 1;
+  template <class Tile>
+  HWY_INLINE void FoldTile(int64_t run, int64_t begin, int64_t end, Tile tile, A* state) const {
     const Tag<T> d;
-    const int64_t last_col = col + kLast * kLanes<T>;
-    const int64_t last_count = std::min(width_ - last_col, kLanes<T>);
-    Vec<T> tile[kVectors];
-    for (Vec<T>& lanes : tile) lanes = hn::Set(d, Reducer::template Identity<A>());
+    Vec<T> totals[Tile::kVectors];
+    for (Vec<T>& total : totals) total = hn::Set(d, Reducer::template Identity<A>());
     for (int64_t e = begin; e < end; ++e) {
       const int64_t ahead = std::min(e + kPrefetchEntries, last_entry_);
-      read_.Prefetch(ahead, rows_[ahead] * width_, col, kVectors * kLanes<T>);
+      read_.Prefetch(ahead, rows_[ahead] * width_, tile.first, Tile::kVectors * kLanes<T>);
       const int64_t offset = rows_[e] * width_;
-      for (int v = 0; v < kLast; ++v) {
-        tile[v] =
-            Combine(Reducer{}, tile[v], read_(run, e, offset, col + v * kLanes<T>, AllLanes{}));
+      for (int v = 0; v < Tile::kVectors; ++v) {
+        totals[v] = Combine(Reducer{}, totals[v], read_(run, e, offset, tile.Col(v), tile.count));
       }
-      tile[kLast] = Combine(Reducer{}, tile[kLast], read_(run, e, offset, last_col, last_count));
     }
-    for (int v = 0; v < kVectors; ++v) hn::Store(tile[v], d, state + col + v * kLanes<T>);
+    for (int v = 0; v < Tile::kVectors; ++v) hn::Store(totals[v], d, state + tile.Col(v));
   }
 
   const uint32_t* rows_;
@@ -145,7 +125,7 @@ class RowFold {
 
 template <class T>
 struct ReadRow {
-  static constexpr int kMaxVectors = 4;
+  static constexpr int kMaxVectors = 8;
 
   const T* table;
 

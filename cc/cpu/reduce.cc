@@ -25,7 +25,7 @@ struct ReadWeighted : ReadRow<T> {
 
 template <class T>
 struct ReadMatching {
-  static constexpr int kMaxVectors = 4;
+  static constexpr int kMaxVectors = 8;
 
   const T* table;
   const T* row_keys;

@@ -15,59 +15,71 @@ namespace tso::cpu::HWY_NAMESPACE {
 // Elements are cast in batches whose random words stay in the first-level cache.
 inline constexpr int64_t kBatch = 1024;
 
-using Words = hn::Vec<hn::ScalableTag<uint32_t>>;
-
-// One Philox block in each lane.
+// One Philox block in each 64-bit lane, whose low half holds the word. A product then is the next
+// round's word as it stands, since neither multiplying nor storing reads the high half.
 struct PhiloxLanes {
-  Words w0, w1, w2, w3;
+  using D = hn::ScalableTag<uint64_t>;
+  using Halves = hn::ScalableTag<uint32_t>;
+  using V = hn::Vec<D>;
+
+  V w0, w1, w2, w3;
 
   static HWY_INLINE PhiloxLanes Counters(const Philox& philox, uint64_t first_block) {
-    const hn::ScalableTag<uint32_t> d;
-    const PhiloxBlock first = philox.Counter(first_block);
-    PhiloxLanes lanes{hn::Set(d, first.words[0]) + hn::Iota(d, 0), hn::Set(d, first.words[1]),
-                      hn::Set(d, first.words[2]), hn::Set(d, first.words[3])};
-    auto carry = hn::Lt(lanes.w0, hn::Iota(d, 0));
-    for (Words* word : {&lanes.w1, &lanes.w2, &lanes.w3}) {
-      *word -= hn::VecFromMask(d, carry);
-      carry = hn::And(carry, hn::Eq(*word, hn::Zero(d)));
-    }
-    return lanes;
+    const D d;
+    const V start = hn::Set(d, philox.counter_low);
+    const V low = start + hn::Set(d, first_block) + hn::Iota(d, 0);
+    const V high = hn::Set(d, philox.counter_high) - hn::VecFromMask(d, low < start);
+    return {low, High(low), high, High(high)};
   }
 
-  static HWY_INLINE void Multiply(Words x, uint32_t multiplier, Words& high, Words& low) {
-    const hn::ScalableTag<uint32_t> d;
-    const Words even = hn::BitCast(d, hn::MulEven(x, hn::Set(d, multiplier)));
-    const Words odd = hn::BitCast(d, hn::MulOdd(x, hn::Set(d, multiplier)));
-    high = hn::InterleaveOdd(d, even, odd);
-    low = hn::InterleaveEven(d, even, odd);
+  static HWY_INLINE V High(V x) { return hn::ShiftRight<32>(x); }
+
+  static HWY_INLINE V Multiply(V x, uint32_t multiplier) {
+    return hn::MulEven(hn::BitCast(Halves(), x), hn::Set(Halves(), multiplier));
   }
 
-  HWY_INLINE void Round(Words key0, Words key1) {
-    Words high0, low0, high1, low1;
-    Multiply(w0, Philox::kMultiplier0, high0, low0);
-    Multiply(w2, Philox::kMultiplier1, high1, low1);
-    *this = {hn::Xor3(high1, w1, key0), low1, hn::Xor3(high0, w3, key1), low0};
+  static HWY_INLINE V Join(V low, V high) {
+    const Halves d;
+    return hn::BitCast(D(), hn::InterleaveEven(d, hn::BitCast(d, low), hn::BitCast(d, high)));
+  }
+
+  HWY_INLINE void Round(V key0, V key1) {
+    const V product0 = Multiply(w0, Philox::kMultiplier0);
+    const V product1 = Multiply(w2, Philox::kMultiplier1);
+    *this = {hn::Xor3(w1, key0, High(product1)), product1, hn::Xor3(w3, key1, High(product0)),
+             product0};
+  }
+
+  HWY_INLINE void Store(uint32_t* words) const {
+    const V first = Join(w0, w1), second = Join(w2, w3);
+    hn::StoreU(hn::BitCast(Halves(), hn::InterleaveWholeLower(D(), first, second)), Halves(),
+               words);
+    hn::StoreU(hn::BitCast(Halves(), hn::InterleaveWholeUpper(D(), first, second)), Halves(),
+               words + hn::Lanes(Halves()));
   }
 };
 
 // Writes `count` words of the stream, rounded up to a number that divides kBatch.
 HWY_NOINLINE inline void GenerateWords(const Philox& philox, int64_t first_word, int64_t count,
-                                       uint32_t* words) {
-  const hn::ScalableTag<uint32_t> d;
+                                       uint32_t* HWY_RESTRICT words) {
+  const PhiloxLanes::D d;
   const int64_t lanes = hn::Lanes(d);
+  PhiloxLanes::V keys[Philox::kRounds][2];
+  for (uint32_t round = 0; round < Philox::kRounds; ++round) {
+    keys[round][0] = hn::Set(d, philox.key + round * Philox::kKeyStep0);
+    keys[round][1] = hn::Set(d, (philox.key >> 32) + round * Philox::kKeyStep1);
+  }
   // Two independent vectors keep the multiplier busy.
   for (int64_t i = 0; i < count; i += 8 * lanes) {
     const uint64_t block = (first_word + i) / 4;
     PhiloxLanes a = PhiloxLanes::Counters(philox, block);
     PhiloxLanes b = PhiloxLanes::Counters(philox, block + lanes);
-    for (uint32_t round = 0; round < Philox::kRounds; ++round) {
-      const Words key0 = hn::Set(d, uint32_t(philox.key) + round * Philox::kKeyStep0);
-      const Words key1 = hn::Set(d, uint32_t(philox.key >> 32) + round * Philox::kKeyStep1);
+    for (const auto& [key0, key1] : keys) {
       a.Round(key0, key1);
       b.Round(key0, key1);
     }
-    hn::StoreInterleaved4(a.w0, a.w1, a.w2, a.w3, d, words + i);
-    hn::StoreInterleaved4(b.w0, b.w1, b.w2, b.w3, d, words + i + 4 * lanes);
+    a.Store(words + i);
+    b.Store(words + i + 4 * lanes);
   }
 }
 
@@ -88,6 +100,13 @@ struct Rounder {
 
   // BracketOf, then the upper neighbour where the fraction passes the bar.
   static HWY_INLINE hn::Vec<U> Magnitude(V magnitude, const uint32_t* random) {
+    if constexpr (std::is_same_v<From, float> && std::is_same_v<To, BFloat16>) {
+      // The exponents match, so the fraction is the low half, and a carry out of it rounds up.
+      if (random) {
+        const auto room = hn::ShiftRight<16>(hn::Not(RandomBar(random)));
+        return hn::ShiftRight<16>(Unsigned(magnitude) + room);
+      }
+    }
     const V exponent = hn::Max(hn::ShiftRight<F::kMantissaBits>(magnitude), Set(1));
     const auto significand = Unsigned(hn::ShiftLeft<kTop - 1 - F::kMantissaBits>(
         magnitude - hn::ShiftLeft<F::kMantissaBits>(exponent - Set(1))));
@@ -142,24 +161,45 @@ struct Rounder {
   }
 };
 
+// The same results in fewer steps, where a float holds every value of To. All of it is exact, and
+// a subnormal that is flushed had no chance to round up.
+template <class To>
+HWY_INLINE auto RoundToShortInteger(Vec<float> x, const uint32_t* random) {
+  const Tag<float> d;
+  const hn::RebindToSigned<Tag<float>> ints;
+  const hn::RebindToUnsigned<Tag<float>> words;
+  x = hn::Clamp(hn::IfThenZeroElse(hn::IsNaN(x), x), hn::Set(d, hwy::LimitsMin<To>()),
+                hn::Set(d, hwy::LimitsMax<To>()));
+  const auto below = hn::ConvertInRangeTo(ints, hn::Abs(x));
+  const auto fraction = (hn::Abs(x) - hn::ConvertTo(d, below)) * hn::Set(d, 0x1p32f);
+  const auto up = hn::LoadU(words, random) < hn::ConvertInRangeTo(words, fraction);
+  const auto magnitude = below - hn::BitCast(ints, hn::VecFromMask(words, up));
+  return hn::BitCast(words, hn::IfNegativeThenNegOrUndefIfZero(hn::BitCast(ints, x), magnitude));
+}
+
+template <class To, class A>
+HWY_INLINE auto RoundLanes(Vec<A> x, const uint32_t* random) {
+  if constexpr (std::is_same_v<A, float> && std::is_integral_v<To> && sizeof(To) <= 2) {
+    if (random) return RoundToShortInteger<To>(x, random);
+  }
+  return Rounder<To, A>::Round(hn::BitCast(hn::RebindToSigned<Tag<A>>(), x), random);
+}
+
 template <class From, class To>
-void CastBatch(const From* x, const uint32_t* random, int64_t count, To* out) {
-  using R = Rounder<To, Accum<From>>;
+void CastBatch(const From* x, const uint32_t* random, int64_t size, To* out) {
   using Word = hwy::UnsignedFromSize<sizeof(To)>;
   const hn::Rebind<Word, Tag<From>> narrow;
-  for (int64_t i = 0; i < count; i += kLanes<From>) {
-    const auto bits = hn::BitCast(typename R::S(), LoadWide(x + i, count - i));
-    const auto rounded = R::Round(bits, random ? random + i : nullptr);
-    hn::Vec<decltype(narrow)> words;
-    if constexpr (sizeof(To) == sizeof(Accum<From>)) {
-      words = rounded;
-    } else {
-      words = hn::TruncateTo(narrow, rounded);
-    }
+  ForEachVector<From>(size, [&](int64_t i, auto count) HWY_ATTR {
+    hwy::Prefetch(x + i + kBatch);
+    const auto rounded =
+        RoundLanes<To, Accum<From>>(LoadWide(x + i, count), random ? random + i : nullptr);
     Word* to = reinterpret_cast<Word*>(out + i);
-    count - i >= kLanes<From> ? hn::StoreU(words, narrow, to)
-                              : hn::StoreN(words, narrow, to, count - i);
-  }
+    if constexpr (sizeof(To) == sizeof(Accum<From>)) {
+      StoreLanes(rounded, narrow, to, count);
+    } else {
+      StoreLanes(hn::TruncateTo(narrow, rounded), narrow, to, count);
+    }
+  });
 }
 
 }  // namespace tso::cpu::HWY_NAMESPACE

@@ -45,14 +45,11 @@ HWY_NOINLINE void MakeMessages(const SendUvArgs& args, Op op, const Keep keep, i
     const int64_t ahead = std::min(e + kPrefetchEdges, src.size - 1), s = src[e], d = dst[e];
     PrefetchTile(x.Row<A>(src[ahead]), prefetched);
     PrefetchTile(y.Row<A>(dst[ahead]), prefetched);
-    const auto make = [&](int64_t col, auto count) HWY_ATTR {
+    ForEachVector<A>(width, [&](int64_t col, auto count) HWY_ATTR {
       const Vec<A> message =
           ApplyLanes(op, LoadWide(x.Row<A>(s) + col, count), LoadWide(y.Row<A>(d) + col, count));
       hn::StoreU(keep(message, s, e, d, col, count), Tag<A>(), messages + col);
-    };
-    int64_t col = 0;
-    for (; col + kLanes<A> <= width; col += kLanes<A>) make(col, AllLanes{});
-    if (col < width) make(col, width - col);
+    });
   }
 }
 

@@ -59,6 +59,10 @@ Runs LookupRuns(Device& device, const Bags& bags, SlotHash hash) {
   const Runs runs = BagRuns(device, bags);
   if (hash.kind() != HashKind::kNone) return runs;
   const BagIds ids = bags.ids;
+  if (!ids.has_padding) {
+    RequireInRange(device, "ids", ids.values, 0, hash.rows());
+    return runs;
+  }
   device.Require(
       ids.values.size,
       [=] TSO_ON_DEVICE(int64_t i) {

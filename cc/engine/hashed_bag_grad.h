@@ -30,14 +30,23 @@ ConstMatrix AsBlocks(Device& device, ConstMatrix grad, const PoolLayout& layout)
   return {data, grad.dtype, grad.rows * layout.BlocksPerId(), layout.block};
 }
 
+// Splits the number of a hash. Plain tables, with their one block, are spared the division.
+struct IdAndBlock {
+  uint32_t id, block;
+
+  TSO_HOST_DEVICE IdAndBlock(uint32_t entry, uint32_t blocks)
+      : id(blocks > 1 ? entry / blocks : entry), block(entry - id * blocks) {}
+};
+
 // The pool row of each block of `count` ids from `first` on. Padding gets the row past the last.
 template <class Device>
 Indices BlockSlots(Device& device, BagIds ids, PoolLayout layout, int64_t first, int64_t count) {
   const uint32_t blocks = layout.BlocksPerId();
   const int64_t size = count * blocks;
   const uint32_t* slots = Tabulate<uint32_t>(device, size, [=] TSO_ON_DEVICE(uint32_t entry) {
-    const int64_t i = first + entry / blocks;
-    return ids.IsPadding(i) ? layout.hash.rows() : layout.hash(ids.values[i], entry % blocks);
+    const auto [id, block] = IdAndBlock(entry, blocks);
+    const int64_t i = first + id;
+    return ids.IsPadding(i) ? layout.hash.rows() : layout.hash(ids.values[i], block);
   });
   return IndicesOf(slots, size);
 }
@@ -52,11 +61,13 @@ Gather GatherBlocks(Device& device, const IdGrads& grads, ConstMatrix grad_block
   const int64_t size = groups.runs.max_entries;
   Gather gather{groups.runs, nullptr, grad_blocks};
   gather.rows = Tabulate<uint32_t>(device, size, [=] TSO_ON_DEVICE(int64_t e) {
-    return bag_of[order[e] / blocks] * blocks + order[e] % blocks;
+    const auto [id, block] = IdAndBlock(order[e], blocks);
+    return bag_of[id] * blocks + block;
   });
   if (const A* scales = static_cast<const A*>(grads.scales)) {
-    gather.weights = Tabulate<A>(
-        device, size, [=] TSO_ON_DEVICE(int64_t e) { return scales[first + order[e] / blocks]; });
+    gather.weights = Tabulate<A>(device, size, [=] TSO_ON_DEVICE(int64_t e) {
+      return scales[first + IdAndBlock(order[e], blocks).id];
+    });
   }
   return gather;
 }

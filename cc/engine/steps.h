@@ -35,10 +35,9 @@ std::string NotInRange(Device& device, const char* name, Indices indices, int64_
 
 template <class Device>
 void RequireInRange(Device& device, const char* name, Indices indices, int64_t low, int64_t end) {
-  device.Require(
-      indices.size,
-      [=] TSO_ON_DEVICE(int64_t i) { return (indices[i] >= low) & (indices[i] < end); },
-      [=, &device](int64_t i) { return NotInRange(device, name, indices, i, low, end); });
+  device.Require(indices.size, InRange{indices, low, end}, [=, &device](int64_t i) {
+    return NotInRange(device, name, indices, i, low, end);
+  });
 }
 
 // One run for each key that occurs, so that the cost does not depend on how many could.

@@ -125,6 +125,7 @@ Philox Call::PhiloxInputs() const {
 const Tensor& Call::Output(int index, const TensorShape& shape) {
   Tensor* tensor;
   ThrowIfError(context_->allocate_output(index, shape, &tensor));
+  PrepareToFill(context_, *tensor);
   return *tensor;
 }
 
@@ -132,6 +133,7 @@ std::shared_ptr<void> Call::AllocateBytes(int64_t bytes) {
   const auto tensor = std::make_shared<Tensor>();
   ThrowIfError(
       context_->allocate_temp(tensorflow::DT_UINT8, {std::max<int64_t>(bytes, 1)}, tensor.get()));
+  PrepareToFill(context_, *tensor);
   return {tensor, tensor->data()};
 }
 

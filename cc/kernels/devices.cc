@@ -1,6 +1,7 @@
 #include "cc/kernels/devices.h"
 
 #include "cc/cpu/backend.h"
+#include "cc/cpu/pages.h"
 #include "cuda/backend.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/denormal.h"
@@ -31,12 +32,20 @@ class IntraOpPool final : public cpu::ThreadPool {
   tsl::thread::ThreadPool* pool_;
 };
 
+bool OnGpu(tensorflow::OpKernelContext* context) {
+  return context->device()->tensorflow_accelerator_device_info();
+}
+
 }  // namespace
+
+void PrepareToFill(tensorflow::OpKernelContext* context, const tensorflow::Tensor& fresh) {
+  if (!OnGpu(context)) cpu::AskForHugePages(fresh.data(), fresh.TotalBytes());
+}
 
 std::unique_ptr<Backend> MakeBackend(tensorflow::OpKernelContext* context,
                                      ScratchAllocator& scratch) {
 #ifdef TSO_CUDA_VERSION
-  if (context->device()->tensorflow_accelerator_device_info()) {
+  if (OnGpu(context)) {
     stream_executor::Stream* stream = context->op_device_context()->stream();
     return cuda::MakeBackend(scratch, stream->platform_specific_handle().stream);
   }

@@ -6,12 +6,16 @@
 
 namespace tensorflow {
 class OpKernelContext;
-}
+class Tensor;
+}  // namespace tensorflow
 
 namespace tso::kernels {
 
 // The back end for the device that the op was placed on.
 std::unique_ptr<Backend> MakeBackend(tensorflow::OpKernelContext* context,
                                      ScratchAllocator& scratch);
+
+// Makes the first write to a tensor that was just allocated cheaper, where the device has a way.
+void PrepareToFill(tensorflow::OpKernelContext* context, const tensorflow::Tensor& fresh);
 
 }  // namespace tso::kernels
