@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import raises, run_example, run_python
 
-from python.examples import labelled_graph, criteo
+from python.examples import criteo, labelled_graph
 from python.examples.program import DataError
 
 LINE = "\t".join(["1", "3", "", "-1", *["0"] * 10, "68fd1e64", "", *["0a"] * 24])
@@ -130,5 +130,7 @@ def test_a_graph_with_masks_for_several_splits_reads_as_its_first(tmp_path):
         for name in ("train", "val", "test")
     }
     path = tmp_path / "masks.npz"
-    np.savez(path, node_features=graph.features, node_labels=graph.labels, edges=graph.edges, **masks)
+    np.savez(
+        path, node_features=graph.features, node_labels=graph.labels, edges=graph.edges, **masks
+    )
     np.testing.assert_equal(labelled_graph.read(path), graph)

@@ -29,7 +29,9 @@ def test_bfloat16_tables_match_float32_on_criteo(shared, tmp_path):
 
 @pytest.mark.parametrize(("model", "least"), [("gcn", 80.5), ("gat", 82)])
 def test_a_convolution_nears_its_published_accuracy_on_cora(shared, model, least):
-    _, (accuracy,) = run_example("node_classification", f"--model={model}", shared / "data/cora.npz")
+    _, (accuracy,) = run_example(
+        "node_classification", f"--model={model}", shared / "data/cora.npz"
+    )
     assert accuracy >= least
 
 

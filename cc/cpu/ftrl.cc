@@ -35,7 +35,7 @@ HWY_INLINE void StepLanes(const FtrlStep<T>& step, Vec<T> grad, T* var_at, T* ac
 template <class T>
 void StepRows(Device& device, const Gather& grads, const uint32_t* rows, FtrlState state,
               FtrlStep<T> step) {
-  constexpr int kPrefetchRuns = 8;
+  constexpr int kPrefetchRuns = 16;
   const int64_t width = state.var.cols;
   const int64_t last_run = grads.runs.count - 1;
   const auto finish = [=](int64_t run, const T* grad) HWY_ATTR {

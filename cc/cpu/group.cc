@@ -61,17 +61,25 @@ void AssignPositions(Device& device, const Histograms& histograms, uint32_t* sta
 }
 
 // Calls `place(i, position)` for the stable order of buckets, and notes where each bucket starts.
-template <class Bucket, class Place>
+// `place` writes to that position of the `outputs`.
+template <class Bucket, class Place, class... Output>
 void CountingSort(Device& device, const Histograms& histograms, Bucket bucket_of, Place place_at,
-                  uint32_t* starts) {
+                  uint32_t* starts, Output*... outputs) {
+  constexpr int kAhead = 32;  // Stores wait for their lines one by one, but prefetches overlap.
   Tally(device, histograms, bucket_of);
   AssignPositions(device, histograms, starts);
-  device.RunTasks(histograms.shards, [&](int, int64_t shard) {
+  device.RunTasks(histograms.shards, [=](int, int64_t shard) {
     const Bucket bucket = bucket_of;
     const Place place = place_at;
     uint32_t* next = histograms.Of(shard);
     const int64_t end = histograms.Begin(shard + 1);
-    for (int64_t i = histograms.Begin(shard); i < end; ++i) place(i, next[bucket(i)]++);
+    int64_t i = histograms.Begin(shard);
+    for (; i + kAhead < end; ++i) {
+      const uint32_t later = next[bucket(i + kAhead)];
+      (__builtin_prefetch(outputs + later, /*write*/ 1), ...);
+      place(i, next[bucket(i)]++);
+    }
+    for (; i < end; ++i) place(i, next[bucket(i)]++);
   });
 }
 
@@ -84,7 +92,7 @@ Groups Device::Group(Indices keys, int64_t num_keys, Indices values) {
       *this, AllocateHistograms(*this, keys.size, num_keys + 1),
       [=](int64_t i) { return keys.Word(i); },
       [=](int64_t i, uint32_t position) { grouped[position] = values.data ? values.Word(i) : i; },
-      starts);
+      starts, grouped);
   return {{starts, num_keys, keys.size}, grouped};
 }
 
@@ -111,7 +119,7 @@ Sorted Device::Sort(Indices keys, uint32_t num_keys) {
           new_keys[position] = keys.Word(i);
           new_order[position] = order ? order[i] : i;
         },
-        starts);
+        starts, new_keys, new_order);
     sorted = {new_keys, new_order};
     keys = IndicesOf(new_keys, keys.size);
   }

@@ -38,6 +38,13 @@ HWY_INLINE hn::Vec<D> LoadLanes(D d, const hn::TFromD<D>* from, AllLanes) {
 
 template <class D>
 HWY_INLINE hn::Vec<D> LoadLanes(D d, const hn::TFromD<D>* from, int64_t count) {
+  // Masked lanes still bring their cache line in, so a narrow row gets a narrow load.
+  if constexpr (hn::MaxLanes(D()) * sizeof(*from) > 16) {
+    const hn::Half<D> half;
+    if (count <= int64_t{hn::MaxLanes(half)}) {
+      return hn::ZeroExtendVector(d, LoadLanes(half, from, count));
+    }
+  }
   // On AVX2, LoadN is a tree of branches, for fear of faults that no CPU raises on masked lanes.
   if constexpr (HWY_TARGET == HWY_AVX2 && sizeof(*from) >= 4 && !HWY_IS_ASAN) {
     return hn::MaskedLoad(hn::FirstN(d, Min<int64_t>(count, hn::Lanes(d))), d, from);
@@ -149,7 +156,7 @@ HWY_INLINE void AddRow(const A* from, A* to, int64_t width) {
 }
 
 // Far enough ahead to hide a miss to memory. It reaches into later runs, as most runs are short.
-inline constexpr int kPrefetchEntries = 16;
+inline constexpr int kPrefetchEntries = 32;
 
 template <class T>
 HWY_INLINE void PrefetchTile(const T* tile, int64_t width) {

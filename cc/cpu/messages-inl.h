@@ -33,6 +33,7 @@ class SpreadEdges {
       if (col % kLanes<T> == 0) first_cols_[col / kLanes<T>] = col / span;
       lanes_[col] = col / span - first_cols_[col / kLanes<T>];
     }
+    one_col_per_vector_ = y.cols == 1 || span % kLanes<T> == 0;
   }
 
   HWY_INLINE int64_t FirstCol(uint64_t col) const { return first_cols_[col / kLanes<T>]; }
@@ -42,6 +43,7 @@ class SpreadEdges {
 
   HWY_INLINE Vec<T> operator()(int64_t edge, int64_t col) const {
     const int64_t at = edge * cols_ + FirstCol(col);
+    if (!kIsHalf<T> && one_col_per_vector_) return hn::Set(Tag<T>(), Widen(data_[at]));
     return hn::TableLookupLanes(LoadWide(data_ + at, cols_ - FirstCol(col)),
                                 hn::SetTableIndices(Tag<T>(), lanes_ + col));
   }
@@ -53,6 +55,7 @@ class SpreadEdges {
   int64_t cols_;
   int64_t* first_cols_;
   Lane* lanes_;
+  bool one_col_per_vector_;
 };
 
 // Zeroes the lanes of a message that did not win.

@@ -84,6 +84,7 @@ void MultiplyPairsOf(Device& device, const PairRuns& pairs, const RankAttentionA
   const int64_t blocks = args.table.blocks();
   const uint32_t* sources = args.transposed ? pairs.items : pairs.neighbours;
   const uint32_t* targets = args.transposed ? pairs.neighbours : pairs.items;
+  const int64_t last_pair = int64_t{pairs.runs.starts[pairs.runs.count]} - 1;
   const A* packed = PackBlocks<T>(device, args, stride);
   // One more row takes what a panel computes past the end of a run.
   const auto tiles = device.AllocatePerWorker<A>((std::min(kTileRows, args.out.rows) + 1) * stride);
@@ -105,6 +106,7 @@ void MultiplyPairsOf(Device& device, const PairRuns& pairs, const RankAttentionA
           const bool used = e + r < run[1];
           rows[r] = sums + (used ? targets[e + r] - first_row : num_rows) * stride;
           if (used) ConvertRow(args.x.Row<T>(sources[e + r]), left + r * depth, depth);
+          PrefetchTile(args.x.Row<T>(sources[std::min(e + r + kPanelRows, last_pair)]), depth);
         }
         panel.AddTo(rows);
       }
@@ -142,6 +144,13 @@ void SumOuterProductsOf(Device& device, const PairRuns& pairs, const RankBlocksG
         ConvertRow(args.grad.Row<T>(pairs.items[e + k]), right + k * stride, width);
       }
       for (int64_t row = 0; row < num_rows; row += kPanelRows) {
+        // Each panel fetches its share of the next batch.
+        const int64_t ahead = e + kBatch + row * kBatch / num_rows;
+        for (int64_t k = ahead; k < std::min(ahead + CeilDiv(kPanelRows * kBatch, num_rows), end);
+             ++k) {
+          PrefetchTile(args.x.Row<T>(pairs.neighbours[k]) + first_row, num_rows);
+          PrefetchTile(args.grad.Row<T>(pairs.items[k]), width);
+        }
         A* rows[kPanelRows];
         for (int r = 0; r < kPanelRows; ++r) rows[r] = sums + (row + r) * stride;
         Panel<A>{left + row, 1, kBandRows, right, depth, stride}.AddTo(rows);

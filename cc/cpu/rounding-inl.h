@@ -69,17 +69,17 @@ HWY_NOINLINE inline void GenerateWords(const Philox& philox, int64_t first_word,
     keys[round][0] = hn::Set(d, philox.key + round * Philox::kKeyStep0);
     keys[round][1] = hn::Set(d, (philox.key >> 32) + round * Philox::kKeyStep1);
   }
-  // Two independent vectors keep the multiplier busy.
-  for (int64_t i = 0; i < count; i += 8 * lanes) {
-    const uint64_t block = (first_word + i) / 4;
-    PhiloxLanes a = PhiloxLanes::Counters(philox, block);
-    PhiloxLanes b = PhiloxLanes::Counters(philox, block + lanes);
-    for (const auto& [key0, key1] : keys) {
-      a.Round(key0, key1);
-      b.Round(key0, key1);
+  // Independent vectors keep the multiplier busy: as many as the registers hold.
+  constexpr int kChains = HWY_MAX_BYTES >= 64 ? 4 : 2;
+  for (int64_t i = 0; i < count; i += kChains * 4 * lanes) {
+    PhiloxLanes chains[kChains];
+    for (int c = 0; c < kChains; ++c) {
+      chains[c] = PhiloxLanes::Counters(philox, (first_word + i) / 4 + c * lanes);
     }
-    a.Store(words + i);
-    b.Store(words + i + 4 * lanes);
+    for (const auto& [key0, key1] : keys) {
+      for (PhiloxLanes& chain : chains) chain.Round(key0, key1);
+    }
+    for (int c = 0; c < kChains; ++c) chains[c].Store(words + i + c * 4 * lanes);
   }
 }
 

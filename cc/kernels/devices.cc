@@ -1,5 +1,9 @@
 #include "cc/kernels/devices.h"
 
+#include <atomic>
+#include <future>
+#include <thread>
+
 #include "cc/cpu/backend.h"
 #include "cc/cpu/pages.h"
 #include "cuda/backend.h"
@@ -11,6 +15,31 @@
 namespace tso::kernels {
 namespace {
 
+// A thread that comes after the last share is taken leaves without touching `work`.
+class Shares {
+ public:
+  Shares(int count, const std::function<void(int)>& work) : count_(count), work_(work) {}
+
+  void Take() {
+    for (int share = taken_++; share < count_; share = taken_++) {
+      work_(share);
+      if (++finished_ == count_) all_finished_.set_value();
+    }
+  }
+
+  void Wait() {
+    constexpr int kYieldsBeforeSleep = 1000;  // The others mostly end sooner than a sleep would.
+    for (int i = 0; i < kYieldsBeforeSleep && finished_ < count_; ++i) std::this_thread::yield();
+    all_finished_.get_future().wait();
+  }
+
+ private:
+  const int count_;
+  const std::function<void(int)>& work_;
+  std::atomic<int> taken_ = 0, finished_ = 0;
+  std::promise<void> all_finished_;
+};
+
 class IntraOpPool final : public cpu::ThreadPool {
  public:
   explicit IntraOpPool(tensorflow::OpKernelContext* context)
@@ -18,14 +47,15 @@ class IntraOpPool final : public cpu::ThreadPool {
 
   int size() const override { return pool_->NumThreads(); }
 
+  // Unlike ParallelFor, this never waits for a thread to wake: the caller takes over its share.
   void Run(int workers, const std::function<void(int)>& work) override {
-    const auto run_range = [&](int64_t begin, int64_t end) {
-      // The pool's threads flush subnormals, but the calling thread need not.
-      const tensorflow::port::ScopedFlushDenormal flush;
-      for (int64_t worker = begin; worker < end; ++worker) work(worker);
-    };
-    if (workers == 1) return run_range(0, 1);
-    pool_->ParallelFor(workers, tsl::thread::ThreadPool::SchedulingParams::Fixed(1), run_range);
+    // The pool's threads flush subnormals, but the calling thread need not.
+    const tensorflow::port::ScopedFlushDenormal flush;
+    if (workers == 1) return work(0);
+    const auto shares = std::make_shared<Shares>(workers, work);
+    for (int helper = 1; helper < workers; ++helper) pool_->Schedule([=] { shares->Take(); });
+    shares->Take();
+    shares->Wait();
   }
 
  private:

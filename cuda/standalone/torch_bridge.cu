@@ -59,8 +59,14 @@ int64_t Dispatch(const std::string& op, const Tensor* t, Arena& arena, void* str
         .Reduce({runs, static_cast<uint32_t*>(t[2].data), t[0].floats()}, Reduction::kSum,
                 t[3].floats());
   } else if (op == "weighted" || op == "weighted_back") {  // x, src, dst, y, out
-    backend->Run(SendUeRecvArgs{EdgesOf(t), op != "weighted", t[0].floats(), t[3].floats(),
-                                MessageOp::kMul, Reduction::kSum, {}, t[4].floats()});
+    backend->Run(SendUeRecvArgs{EdgesOf(t),
+                                op != "weighted",
+                                t[0].floats(),
+                                t[3].floats(),
+                                MessageOp::kMul,
+                                Reduction::kSum,
+                                {},
+                                t[4].floats()});
   } else if (op == "dots") {  // x, src, dst, y, out
     backend->Run(
         SendUvArgs{EdgesOf(t), t[0].floats(), t[3].floats(), MessageOp::kMul, {}, t[4].floats()});

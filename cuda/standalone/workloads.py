@@ -161,7 +161,9 @@ def attention(run: Kernels, scale: float) -> Iterator[Race]:
         2,
         (8 * edges * (heads + 1), 4 * edges * (3 * heads + 2)),
         _into(run, "softmax", zeros.clone(), *index, scores, out=shares),
-        _into(run, "softmax_grad", zeros, *index, shares, scores_grad, out=torch.empty_like(scores)),
+        _into(
+            run, "softmax_grad", zeros, *index, shares, scores_grad, out=torch.empty_like(scores)
+        ),
         [scatter_softmax],
         [scores],
         scores_grad,
@@ -196,7 +198,11 @@ def hashed_bag(run: Kernels, scale: float) -> Iterator[Race]:
         1,
         4 * 64 * (len(ids) + bags) + 8 * len(ids),
         _into(run, "plain_bag", table, ids, offsets, out=torch.empty(bags, 64)),
-        {"embedding_bag": lambda: [torch.nn.functional.embedding_bag(ids, table, offsets, mode="sum")]},
+        {
+            "embedding_bag": lambda: [
+                torch.nn.functional.embedding_bag(ids, table, offsets, mode="sum")
+            ]
+        },
     )
 
 
@@ -358,5 +364,13 @@ def stochastic_cast(run: Kernels, scale: float) -> Iterator[Race]:
 
 WORKLOADS = {
     work.__name__: work
-    for work in (send_recv, attention, hashed_bag, ftrl, rowwise_adagrad, rank_attention, stochastic_cast)
+    for work in (
+        send_recv,
+        attention,
+        hashed_bag,
+        ftrl,
+        rowwise_adagrad,
+        rank_attention,
+        stochastic_cast,
+    )
 }

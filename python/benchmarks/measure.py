@@ -49,7 +49,7 @@ def _digest(result: Array | SparseRows) -> Array:
     return sums
 
 
-def _peak_bytes(step: Step) -> int:
+def peak_resident_bytes(step: Step) -> int:
     def resident(field: str) -> int:
         status = Path("/proc/self/status").read_text()
         return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
@@ -62,13 +62,17 @@ def _peak_bytes(step: Step) -> int:
 
 
 def measure(
-    way: str, step: Step, to_numpy: Callable[[Any], Array | SparseRows], seconds: float
+    way: str,
+    step: Step,
+    to_numpy: Callable[[Any], Array | SparseRows],
+    seconds: float,
+    peak_bytes: Callable[[Step], int] = peak_resident_bytes,
 ) -> Measurement:
     digests = [_digest(to_numpy(result)) for result in step()]
-    peak_bytes = _peak_bytes(step)
+    peak = peak_bytes(step)
     times: list[float] = []
     while len(times) < 3 or sum(times) < seconds:
         start = time.perf_counter()
         step()
         times.append(time.perf_counter() - start)
-    return Measurement(way, statistics.median(times), peak_bytes, digests)
+    return Measurement(way, statistics.median(times), peak, digests)

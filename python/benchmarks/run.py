@@ -23,7 +23,9 @@ PEERS = flags.DEFINE_list("peers", None, "In place of the suite's peers.")
 PEER_PYTHON = flags.DEFINE_string(
     "peer_python", "build/peers/bin/python", "Has PyTorch, Paddle and MindSpore."
 )
-TOLOKERS = flags.DEFINE_string("tolokers", None, "tolokers.npz. Without it, its cases are left out.")
+TOLOKERS = flags.DEFINE_string(
+    "tolokers", None, "tolokers.npz. Without it, its cases are left out."
+)
 THREADS = flags.DEFINE_integer("threads", None, "The cores to use, by default all.", 1)
 SECONDS = flags.DEFINE_float("seconds", 1, "How long to repeat each call for.", 0)
 CHART = flags.DEFINE_string("chart", None, "Where to draw the ratios.")

@@ -98,7 +98,9 @@ def sweep(_: Path | None) -> Iterator[Case]:
     yield from _every_op("tiny", 30)
     tiny = partial(inputs.bags, table_shape=(100, 16), count=2, dim=16, vocabulary=100)
     for hashed in (False, True):
-        yield Case(f"eager {'hashed' if hashed else 'plain'} bag", "eager", tiny, {"hashed": hashed})
+        yield Case(
+            f"eager {'hashed' if hashed else 'plain'} bag", "eager", tiny, {"hashed": hashed}
+        )
 
 
 def growth(_: Path | None) -> Iterator[Case]:
@@ -125,11 +127,17 @@ def growth(_: Path | None) -> Iterator[Case]:
             {},
             lambda n: partial(inputs.gradient_rows, rows=2_000_000, count=n * 200_000),
         ),
-        "rank attention, items": ("rank", trained, lambda n: partial(inputs.pages, items=n * 16_000)),
+        "rank attention, items": (
+            "rank",
+            trained,
+            lambda n: partial(inputs.pages, items=n * 16_000),
+        ),
         "plain bag, table": (
             "bag",
             trained,
-            lambda n: partial(inputs.bags, table_shape=(n * 10**6, 16), dim=16, vocabulary=n * 10**6),
+            lambda n: partial(
+                inputs.bags, table_shape=(n * 10**6, 16), dim=16, vocabulary=n * 10**6
+            ),
         ),
         "FTRL, table": ("ftrl", {}, lambda n: partial(inputs.gradient_rows, rows=n * 2_000_000)),
         "Keras step, table": ("click_step", {}, lambda n: partial(inputs.clicks, rows=n * 10**6)),

@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
-from python.benchmarks.measure import Measurement, measure
+from python.benchmarks.measure import Measurement, measure, peak_resident_bytes
 
 
 class Worker:
@@ -42,12 +42,13 @@ def _serve(contender: str, connection: Connection) -> None:
         connection.send(set())
         return
     connection.send({op.__name__ for op in module.OPS})
+    peak_bytes = getattr(module, "peak_bytes", peak_resident_bytes)
     while True:
         op, arguments, seconds = connection.recv()
         measurements = []
         for way, step in getattr(module, op)(**arguments):
             try:
-                measurements.append(measure(way, step, module.to_numpy, seconds))
+                measurements.append(measure(way, step, module.to_numpy, seconds, peak_bytes))
             except Exception as error:  # A peer may lack a kernel for this type, or the memory.
                 if contender == "ours":
                     raise

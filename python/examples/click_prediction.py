@@ -5,13 +5,11 @@ python -m python.examples.click_prediction [FLAGS] [LOG.tsv | LOG.tsv.gz]
 
 import statistics
 import time
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 from absl import flags, logging
 

@@ -44,7 +44,9 @@ def two_layers(x: keras.KerasTensor, graph: tso.Graph, data: LabelledGraph) -> k
     return x
 
 
-def residual_blocks(x: keras.KerasTensor, graph: tso.Graph, data: LabelledGraph) -> keras.KerasTensor:
+def residual_blocks(
+    x: keras.KerasTensor, graph: tso.Graph, data: LabelledGraph
+) -> keras.KerasTensor:
     """After Platonov et al. (2023), but narrower."""
     width = 64
     convolution = {
@@ -98,7 +100,9 @@ def score(logits: NDArray[Any], labels: NDArray[Any]) -> float:
 def main(path: Path) -> None:
     data = labelled_graph.read(path)
     nodes = len(data.labels)
-    logging.info("%d nodes, %d edges, %d labels to learn from", nodes, len(data.edges), len(data.train))
+    logging.info(
+        "%d nodes, %d edges, %d labels to learn from", nodes, len(data.edges), len(data.train)
+    )
     # Each edge once in both directions, grouped once for every layer and step.
     edges = np.unique(np.concatenate([data.edges, data.edges[:, ::-1]], dtype=np.int64), axis=0)
     inputs = tf.constant(data.features, tf.float32), tso.Graph(*edges.T, nodes)
@@ -109,7 +113,9 @@ def main(path: Path) -> None:
         keras.utils.set_random_seed(seed)
         logits = train(data, inputs)(inputs).numpy()
         val, test = (score(logits[part], data.labels[part]) for part in (data.val, data.test))
-        logging.info("  seed %d: validation %s, test %s", seed, style.format(val), style.format(test))
+        logging.info(
+            "  seed %d: validation %s, test %s", seed, style.format(val), style.format(test)
+        )
         scores.append(test)
     print(f"Mean test {metric} over {SEEDS.value} seeds: {style.format(np.mean(scores))}")
 

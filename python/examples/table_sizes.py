@@ -50,7 +50,10 @@ def main(path: Path) -> None:
         print(f"{name:<38}{size:>11,} bytes   AUC {mean:.4f} +- {np.std(scores):.4f}", flush=True)
         return size, mean
 
-    measure("HashedFields, bfloat16, same weights", click_model.hashed_tables(full * DIM, full, DIM, "bfloat16"))
+    measure(
+        "HashedFields, bfloat16, same weights",
+        click_model.hashed_tables(full * DIM, full, DIM, "bfloat16"),
+    )
     figure = Figure((6.4, 3.6), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel="bytes in the tables", ylabel="held-out AUC")
     exact = measure("full vocabulary", click_model.stock_tables(lookup, full, DIM))

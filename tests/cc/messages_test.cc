@@ -49,11 +49,11 @@ void CheckMessages(const Graph& graph, DType dtype, Layout layout, MessageOp op)
     const Array at_src(wide, graph.num_src, width), per_edge(dtype, graph.size(), columns);
     Run(SendUeRecvArgs{graph.forward(), true, at_dst, y, op, Reduction::kSum, winners, at_src},
         {&at_src});
-    ExpectClose(at_src, ReduceByLoop(graph.src, graph.num_src, width, Reduction::kSum,
-                                     [&](int64_t e, int64_t c) {
-                                       return counts(e, c) *
-                                              Combine(op, at_dst(graph.dst[e], c), y(e, c / span));
-                                     }));
+    ExpectClose(
+        at_src,
+        ReduceByLoop(graph.src, graph.num_src, width, Reduction::kSum, [&](int64_t e, int64_t c) {
+          return counts(e, c) * Combine(op, at_dst(graph.dst[e], c), y(e, c / span));
+        }));
 
     Doubles sums(per_edge.size());
     for (int64_t e = 0; e < graph.size(); ++e) {
@@ -80,8 +80,9 @@ void CheckSoftmax(const Graph& graph, DType dtype, int64_t width) {
 
   Doubles sums = ReduceByLoop(graph.dst, nodes, width, Reduction::kSum,
                               [&](int64_t e, int64_t c) { return std::exp(scores(e, c)); });
-  const Doubles pulls = ReduceByLoop(graph.dst, nodes, width, Reduction::kSum,
-                                     [&](int64_t e, int64_t c) { return shares(e, c) * grad(e, c); });
+  const Doubles pulls =
+      ReduceByLoop(graph.dst, nodes, width, Reduction::kSum,
+                   [&](int64_t e, int64_t c) { return shares(e, c) * grad(e, c); });
   Doubles expected, expected_grad;
   for (int64_t i = 0; i < scores.size(); ++i) {
     const int64_t at = graph.dst[i / width] * width + i % width;
@@ -124,8 +125,9 @@ TEST(MessagesNameABadIndex) {
   const Array x = Powers(DType::kFloat32, 2, 2), out(DType::kFloat32, 2, 2);
   const Graph graph{{0, 1}, {0, 2}, 2, 2};
   const char* message = "`dst_index[1]` = 2 is not in [0, 2)";
-  ExpectError(SendUeRecvArgs{graph.forward(), true, x, x, MessageOp::kMul, Reduction::kSum, {}, out},
-              message, {&out});
+  ExpectError(
+      SendUeRecvArgs{graph.forward(), true, x, x, MessageOp::kMul, Reduction::kSum, {}, out},
+      message, {&out});
   ExpectError(SendUvArgs{graph.forward(), x, x, MessageOp::kMul, {}, out}, message, {&out});
   ExpectError(EdgeSoftmaxArgs{graph.forward().to, x, out, out}, message, {&out});
 }

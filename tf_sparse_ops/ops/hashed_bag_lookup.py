@@ -153,8 +153,7 @@ def _as_gradient(
 
 def _scatter(rows: tf.Tensor, values: tf.Tensor, pool_shape: tf.Tensor) -> tf.Tensor:
     """A `[rows, block]` pool that is zero but for `values`."""
-    shape = tf.stack([pool_shape[0], tf.shape(values, tf.int64)[1]])
-    return tf.scatter_nd(rows[:, None], values, shape)
+    return tf.math.unsorted_segment_sum(values, rows, pool_shape[0])  # Faster than scatter_nd.
 
 
 def _all_inputs(op: tf.Operation, first: Gradients, weights_grad: tf.Tensor | None) -> Gradients:

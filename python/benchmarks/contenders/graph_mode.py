@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from python.benchmarks.inputs import Array
-from python.benchmarks.measure import SparseRows, Step
+from python.benchmarks.measure import SparseRows, Step, peak_resident_bytes
 
 
 def to_numpy(result: Any) -> Array | SparseRows:
@@ -17,6 +17,14 @@ def to_numpy(result: Any) -> Array | SparseRows:
         values = tf.cast(result.values, tf.float32).numpy()
         return SparseRows(result.indices.numpy(), values, int(result.dense_shape[0]))
     return np.asarray(tf.cast(result, tf.float32))
+
+
+def peak_bytes(step: Step) -> int:
+    """With oneDNN, TensorFlow never gives memory back, so only its allocator sees a call's use."""
+    tf.config.experimental.reset_memory_stats("CPU:0")
+    before = tf.config.experimental.get_memory_info("CPU:0")["current"]
+    resident = peak_resident_bytes(step)
+    return max(resident, int(tf.config.experimental.get_memory_info("CPU:0")["peak"] - before))
 
 
 def as_step(

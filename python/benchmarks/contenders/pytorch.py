@@ -76,7 +76,9 @@ def grouped(x: Array, src: Array, dst: Array, upstream: Array, reduce: str, grad
     return _ways(_products(lambda: matrix, reduce), [x], upstream if gradient else None)
 
 
-def bag(table: Array, ids: Array, offsets: Array, upstream: Array, gradient: bool, **_: Array) -> Ways:
+def bag(
+    table: Array, ids: Array, offsets: Array, upstream: Array, gradient: bool, **_: Array
+) -> Ways:
     rows, starts = _tensors(ids, offsets)
 
     def fbgemm(table: Tensor) -> Tensor:
@@ -160,11 +162,15 @@ def rank(x: Array, table: Array, blocks: Array, upstream: Array, gradient: bool)
         block = torch.where((own > 0) & (other > 0), (own - 1) * ranks + other - 1, ranks**2)
         counts = torch.bincount(block.flatten(), minlength=ranks**2)[: ranks**2].tolist()
         pairs = block.flatten().argsort()[: sum(counts)]
-        parts = zip(x.index_select(0, rows[pairs]).split(counts), blocks.chunk(ranks**2), strict=True)
+        parts = zip(
+            x.index_select(0, rows[pairs]).split(counts), blocks.chunk(ranks**2), strict=True
+        )
         products = torch.cat([gathered @ weights for gathered, weights in parts])
         return torch.zeros(upstream.shape).index_add_(0, pairs // ranks, products)
 
-    return _ways({"product by block": product_by_block}, [x, blocks], upstream if gradient else None)
+    return _ways(
+        {"product by block": product_by_block}, [x, blocks], upstream if gradient else None
+    )
 
 
 OPS = [send, grouped, bag, hashed_bag, ftrl, cast, rank]

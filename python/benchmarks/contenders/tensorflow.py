@@ -13,7 +13,7 @@ from python.benchmarks.contenders.graph_mode import as_step
 from python.benchmarks.inputs import Array
 from python.benchmarks.measure import FTRL_SETTINGS, Ways
 
-to_numpy = graph_mode.to_numpy
+to_numpy, peak_bytes = graph_mode.to_numpy, graph_mode.peak_bytes
 
 
 def _graph_and_xla(function: Callable[..., tf.Tensor], *arrays: Any, **options: Any) -> Ways:
