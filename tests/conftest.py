@@ -2,6 +2,7 @@ import os
 import zlib
 from pathlib import Path
 
+import forms
 import keras
 import numpy as np
 import pytest
@@ -14,6 +15,21 @@ DEVICES = (
     if tso.build_info()["cuda"] and tf.config.list_physical_devices("GPU")
     else ["CPU"]
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--form", choices=forms.FORMS, default="native", help="see tests/forms.py")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "native(reason): holds for the kernels alone")
+    forms.use(config.getoption("form"))
+
+
+def pytest_runtest_setup(item):
+    forms.forget_traces()
+    if forms.current != "native" and (mark := item.get_closest_marker("native")):
+        pytest.skip(*mark.args)
 
 
 @pytest.fixture(autouse=True, params=DEVICES)

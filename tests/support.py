@@ -7,12 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import forms
 import numpy as np
 import pytest
 import tensorflow as tf
 
 ROOT = Path(__file__).parent.parent
-WIDTHS = [1, 3, 16, 17, 40, 85, 163]
+# The tails of vector loops matter to the kernels alone, and each width costs a compilation.
+WIDTHS = [1, 3, 16, 17, 40, 85, 163] if forms.current == "native" else [1, 17]
 FLOAT_TYPES = [tf.float16, tf.bfloat16, tf.float32, tf.float64]
 every_float = pytest.mark.parametrize("dtype", FLOAT_TYPES, ids=lambda dtype: dtype.name)
 
@@ -43,11 +45,26 @@ def assert_equal(actual, expected):
     np.testing.assert_array_equal(to_numpy(actual), np.asarray(expected, np.float64), strict=True)
 
 
-def value_and_gradients(function, inputs, upstream=None):
+def assert_names_rows(grad, rows):
+    """A kernel names each once, in order. A portable form repeats them, or row 0 if it has none."""
+    if forms.current == "native":
+        assert_equal(grad.indices, np.unique(rows))
+    else:
+        assert set(grad.indices.numpy()) in ([set(np.array(rows))] if len(rows) else [set(), {0}])
+
+
+def taped(function, inputs, upstream=None):
     with tf.GradientTape() as tape:
         tape.watch(inputs)
         output = function(*inputs)
     return output, tape.gradient(output, inputs, output_gradients=upstream)
+
+
+def value_and_gradients(function, inputs, upstream=None):
+    """`taped`, with both passes in the form under test."""
+    if forms.current == "native":
+        return taped(function, inputs, upstream)
+    return forms.in_form(taped)(function, inputs, upstream)
 
 
 def assert_derivatives_match_differences(function, inputs, rng, order=2):
@@ -83,7 +100,8 @@ def traced(function, *inputs, known_rank=True):
     """Calls `function` as a graph that knows none of its inputs' sizes."""
     inputs = [tf.convert_to_tensor(value) for value in inputs]
     specs = [tf.TensorSpec([None] * t.shape.rank if known_rank else None, t.dtype) for t in inputs]
-    return tf.function(function, input_signature=specs, autograph=False)(*inputs)
+    compiled = forms.current == "xla"
+    return tf.function(function, specs, autograph=False, jit_compile=compiled)(*inputs)
 
 
 def static_shapes(function, *specs):
@@ -94,9 +112,15 @@ def static_shapes(function, *specs):
 @contextlib.contextmanager
 def raises(kind, text):
     """`pytest.raises` for a message that holds `text` literally."""
+    checked_at_run_time = kind is tf.errors.InvalidArgumentError
+    if checked_at_run_time and forms.current == "xla":
+        pytest.skip("XLA cannot raise")
     with pytest.raises(kind) as caught:
         yield
-    assert text in str(caught.value)
+    if checked_at_run_time and forms.current != "native":
+        assert forms.says(caught.value.message, text)
+    else:
+        assert text in str(caught.value)
 
 
 def invalid(text):

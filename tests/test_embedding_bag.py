@@ -6,11 +6,13 @@ from support import (
     assert_close,
     assert_derivatives_match_differences,
     assert_equal,
+    assert_names_rows,
     every_float,
     invalid,
     normal,
     raises,
     static_shapes,
+    taped,
     to_numpy,
     traced,
     value_and_gradients,
@@ -29,7 +31,7 @@ def test_agrees_with_embedding_lookup_sparse(rng, dtype, combiner, rows):
         table, upstream = normal(rng, [rows, width], dtype), normal(rng, [4, width], dtype)
         ids = tf.RaggedTensor.from_row_lengths(rng.integers(rows, size=12), [3, 1, 6, 2])
         weights = tf.constant(rng.integers(1, 64, size=12) / 16)
-        expected, expected_grads = value_and_gradients(
+        expected, expected_grads = taped(
             lambda table, w, ids=ids: tf.nn.embedding_lookup_sparse(
                 table, ids, ids.with_values(w), combiner
             ),
@@ -45,7 +47,7 @@ def test_agrees_with_embedding_lookup_sparse(rng, dtype, combiner, rows):
         )
         for actual, wanted in zip([out, *grads], [expected, *expected_grads], strict=True):
             assert_close(actual, to_numpy(wanted))
-        assert_equal(grads[0].indices, np.unique(ids.values))
+        assert_names_rows(grads[0], ids.values)
 
 
 @every_float

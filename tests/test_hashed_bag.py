@@ -11,8 +11,10 @@ from support import (
     assert_close,
     assert_derivatives_match_differences,
     assert_equal,
+    assert_names_rows,
     every_float,
     normal,
+    taped,
     to_numpy,
     value_and_gradients,
 )
@@ -55,7 +57,7 @@ def check_against_loop(rng, pool, ids, offsets, dim, combiner, weights=None, **o
     assert isinstance(grad, tf.IndexedSlices) == (pool.shape.rank == 2)
     if pool.shape.rank == 2:
         used = expected_details["max_indices" if combiner == "max" else "hashed_idx"]
-        assert_equal(grad.indices, np.unique(used[used >= 0] // pool.shape[1]))
+        assert_names_rows(grad, used[used >= 0] // pool.shape[1])
 
 
 def tiny_bag(ids, offsets=None, **options):
@@ -86,7 +88,7 @@ def test_float32_equals_a_plain_loop_bit_for_bit(rng, combiner, hash):
 @pytest.mark.parametrize("rows", [5, 3000], ids=["crowded", "roomy"])
 def test_matches_a_loop_at_awkward_widths(rng, dtype, combiner, rows):
     blocks = itertools.cycle([[], [2], [16], [1], [5], [40]])
-    for case, dim in enumerate(WIDTHS * 2):
+    for case, dim in enumerate(WIDTHS * max(2, 6 // len(WIDTHS))):
         ids, offsets = random_bags(
             rng, [1] * 20 if combiner == "single" else rng.integers(6, size=9), high=8
         )
@@ -150,7 +152,7 @@ def test_padding_is_not_counted_in_the_mean():
 def test_the_first_of_equal_values_takes_the_gradient_once():
     assert tiny_bag([[0, 0]], combiner="max") == ([[20, 10]], [1, 1, 0, 0])
     _, details = tso.hashed_embedding_bag(
-        tf.ones([999]), [np.arange(3000)], dim=5, combiner="max", return_details=True
+        tf.ones([999]), np.arange(3000)[None], dim=5, combiner="max", return_details=True
     )
     assert_equal(details.max_indices, details.hashed_idx[:1])
 
@@ -168,7 +170,7 @@ def test_max_keeps_nan_infinity_and_sign(dtype, dim):
         pool[rows] = np.array(values)[:, None]
         for ids in ([0, 1, 2], np.repeat([0, 1, 2], 1024)):
             out = tso.hashed_embedding_bag(
-                tf.cast(pool, dtype), [ids], dim=dim, combiner="max", hash="linear"
+                tf.cast(pool, dtype), np.array([ids]), dim=dim, combiner="max", hash="linear"
             )
             assert_equal(out, np.full((1, dim), expected))
 
@@ -197,7 +199,7 @@ def test_weights_and_their_gradient_agree_with_embedding_lookup_sparse(
     table = to_numpy(pool).ravel()[
         np.array([reference.positions(id_, pool_shape, 19) for id_ in range(20)])
     ]
-    expected, (expected_grad,) = value_and_gradients(
+    expected, (expected_grad,) = taped(
         lambda w: tf.nn.embedding_lookup_sparse(table, ids, ids.with_values(w), combiner),
         [weights],
         tf.cast(upstream, tf.float64),

@@ -1,6 +1,8 @@
 """Fast, exact sparse ops for recommenders, click models and graph networks in Keras 3."""
 
 from tf_sparse_ops import layers, optimizers
+from tf_sparse_ops._export import export_portable
+from tf_sparse_ops._forms import portable
 from tf_sparse_ops._library import build_info
 from tf_sparse_ops.ops.edge_softmax import edge_softmax
 from tf_sparse_ops.ops.embedding_bag import embedding_bag
@@ -23,12 +25,14 @@ __all__ = [
     "build_info",
     "edge_softmax",
     "embedding_bag",
+    "export_portable",
     "graph_send_recv",
     "hashed_embedding_bag",
     "hashed_positions",
     "layers",
     "make_rank_offset",
     "optimizers",
+    "portable",
     "rank_attention",
     "send_u_recv",
     "send_ue_recv",

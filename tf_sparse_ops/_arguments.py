@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 TensorLike: TypeAlias = Any
+Size: TypeAlias = int | tf.Tensor
 
 FLOAT_TYPES = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
 INDEX_TYPES = (tf.int32, tf.int64)
@@ -99,12 +100,12 @@ def as_indices(name: str, value: TensorLike, *, strings: bool = False) -> tf.Ten
     )
 
 
-def num_rows(x: tf.Tensor) -> int | tf.Tensor:
+def num_rows(x: tf.Tensor) -> Size:
     known = tf.compat.dimension_value(x.shape[0])
     return tf.shape(x, tf.int64)[0] if known is None else known
 
 
-def as_size(name: str, value: TensorLike) -> int | tf.Tensor:
+def as_size(name: str, value: TensorLike) -> Size:
     """A number of rows, as an int if it is known."""
     size = value if isinstance(value, int) else as_indices(name, value)
     if isinstance(size, int):

@@ -7,6 +7,8 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
+from tf_sparse_ops._forms import is_portable
+
 Shape = tuple[int | None, ...]
 _Class = TypeVar("_Class", bound=type)
 
@@ -28,6 +30,15 @@ class KernelLayer(keras.layers.Layer):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.supports_jit = False
+
+    @property
+    def supports_jit(self) -> bool:
+        """Keras's default of XLA on a GPU must not replace the kernels unasked."""
+        return self._supports_jit or is_portable()
+
+    @supports_jit.setter
+    def supports_jit(self, value: bool) -> None:
+        self._supports_jit = value
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if in_symbolic_scope():
@@ -53,6 +64,37 @@ class KernelLayer(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **{name: getattr(self, name) for name in self.config_names}}
+
+
+class SeededLayer(KernelLayer):
+    """Saves how far its random stream has come. Keras would start that again on loading."""
+
+    seed_generator: Any = None
+
+    # These two show the state to `tf.train.Checkpoint`. An attribute would make it a weight.
+    def _trackable_children(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        children: dict[str, Any] = super()._trackable_children(*args, **kwargs)
+        return children | self._seed_state()
+
+    def _lookup_dependency(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        own = self._seed_state()
+        return own[name] if name in own else super()._lookup_dependency(name, *args, **kwargs)
+
+    def _seed_state(self) -> dict[str, keras.Variable]:
+        return {} if self.seed_generator is None else {"seed_state": self.seed_generator.state}
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        for name, state in self._seed_state().items():
+            store[name] = state
+
+    def load_own_variables(self, store: Any) -> None:
+        saved = {name: store[name] for name in store.keys()}  # noqa: SIM118
+        state = saved.pop("seed_state", None)
+        super().load_own_variables(saved)
+        # Weights may move between layers with and without dropout.
+        if self.seed_generator is not None and state is not None:
+            self.seed_generator.state.assign(state)
 
 
 def weight_config(layer: keras.layers.Layer, weight: str) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Everything that this package takes from TensorFlow's private modules."""
 
 import tensorflow as tf
+from tensorflow.python.distribute import sharded_variable
 from tensorflow.python.framework import auto_control_deps_utils
 from tensorflow.python.ops import resource_variable_ops
 
@@ -10,10 +11,22 @@ def declare_read_only(op_name: str) -> None:
     auto_control_deps_utils.register_read_only_resource_op(op_name)
 
 
+def local_copy(variable: tf.Variable) -> tf.Variable:
+    """Of a mirrored variable, the copy on this replica, or outside any replica the first."""
+    if isinstance(variable, tf.distribute.DistributedValues):
+        return variable._get_on_device_or_primary()
+    return variable
+
+
+def is_sharded_variable(value: object) -> bool:
+    """Whether one of `tf.distribute`'s partitioners made this."""
+    return isinstance(value, sharded_variable.ShardedVariable)
+
+
 def watched_handle(variable: tf.Variable) -> tf.Tensor:
     """The variable's handle, with gradient tapes told that it is being read."""
     resource_variable_ops.variable_accessed(variable)
-    return variable.handle
+    return local_copy(variable).handle
 
 
 def int64_shape(tensor_or_handle: tf.Tensor) -> tf.Tensor:

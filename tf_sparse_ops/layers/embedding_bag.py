@@ -29,6 +29,7 @@ class EmbeddingBag(BagLayer):
         embeddings_initializer: As in `keras.layers.Embedding`.
         embeddings_regularizer: Likewise. It touches the whole table at every step.
         embeddings_constraint: Likewise. It touches the whole table at every step.
+        num_shards: How many weights the rows are divided among, for several parameter servers.
     """
 
     config_names = ("input_dim",)
@@ -42,12 +43,13 @@ class EmbeddingBag(BagLayer):
         embeddings_initializer: Any = "uniform",
         embeddings_regularizer: Any = None,
         embeddings_constraint: Any = None,
+        num_shards: int = 1,
         **kwargs: Any,
     ) -> None:
         input_dim = arguments.integer("input_dim", input_dim, 1, 2**32 - 1)
         options = embeddings_initializer, embeddings_regularizer, embeddings_constraint
         super().__init__(
-            (input_dim, output_dim), output_dim, combiner, padding_id, options, **kwargs
+            (input_dim, output_dim), output_dim, combiner, padding_id, options, num_shards, **kwargs
         )
         self.input_dim = input_dim
 

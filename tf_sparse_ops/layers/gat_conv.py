@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike, num_rows
-from tf_sparse_ops._keras import serializable
+from tf_sparse_ops._keras import SeededLayer, serializable
 from tf_sparse_ops.layers.convolution import Convolution, is_pair
 from tf_sparse_ops.ops.edge_softmax import softmax_along
 from tf_sparse_ops.ops.graph import as_edges
@@ -23,7 +23,7 @@ def _leaky_relu(scores: tf.Tensor, slope: float = 0.2) -> tf.Tensor:
 
 
 @serializable
-class GATConv(Convolution):
+class GATConv(Convolution, SeededLayer):
     """Each head gives a node a mean of its neighbours' projections, weighted by attention.
 
     Call it as `layer(x, src_index, dst_index)`, or with a `Graph`. For a sampled block, `x` is a

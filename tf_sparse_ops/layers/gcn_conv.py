@@ -10,8 +10,9 @@ from tf_sparse_ops._keras import Shape, serializable
 from tf_sparse_ops.layers.convolution import Convolution, is_pair
 from tf_sparse_ops.ops.edges import Edges
 from tf_sparse_ops.ops.graph import as_edges
-from tf_sparse_ops.ops.send_recv import send_along, send_u_recv
+from tf_sparse_ops.ops.send_recv import send_along
 from tf_sparse_ops.ops.send_ue_recv import send_ue_along
+from tf_sparse_ops.portable_ops.segments import counts, take
 
 
 @serializable
@@ -86,18 +87,12 @@ def _with_one_loop_each(
     edges: Edges, weights: tf.Tensor | None, x: tf.Tensor
 ) -> tuple[tf.Tensor | None, tf.Tensor]:
     """Weights for the edges, and `[nodes, 1]` for extra loops, that add up to one loop a node."""
-    loops = tf.where(edges.is_loop())[:, 0]
+    dst, nodes = tf.cast(edges.dst_index, tf.int64), num_rows(x)
     # A bad index is left for the op on all the edges, which can say where it stands.
-    looped = tf.gather(tf.cast(edges.dst_index, tf.int64), loops)
-    looped = tf.maximum(tf.minimum(looped, num_rows(x) - 1), 0)
-    last, details = send_u_recv(
-        loops, tf.range(num_rows(loops)), looped, "max", num_rows(x), return_details=True
-    )
-    counts = tf.cast(details.dst_count, x.dtype)
+    looped = tf.where(edges.is_loop() & (dst >= 0) & (dst < nodes), dst, -1)
+    loops = tf.cast(counts(looped, nodes), x.dtype)[:, None]
     if weights is None:
-        return None, 1 - counts[:, None]
-    replaced = loops != tf.gather(last, looped)
-    weights = tf.tensor_scatter_nd_update(
-        weights, loops[replaced][:, None], tf.zeros_like(loops[replaced], x.dtype)
-    )
-    return weights, tf.cast(counts == 0, x.dtype)[:, None]
+        return None, 1 - loops
+    numbers = tf.range(num_rows(dst), dtype=tf.int64)
+    last = take(tf.math.unsorted_segment_max(numbers, looped, nodes), looped)
+    return tf.where(numbers >= last, weights, 0), tf.cast(loops == 0, x.dtype)

@@ -33,6 +33,7 @@ class HashedEmbeddingBag(BagLayer):
         embeddings_initializer: As in `keras.layers.Embedding`.
         embeddings_regularizer: Likewise. It touches the whole pool at every step.
         embeddings_constraint: Likewise. It touches the whole pool at every step.
+        num_shards: How many weights the rows are divided among, for several parameter servers.
     """
 
     config_names = ("size", "block_size", "hash", "seed")
@@ -49,6 +50,7 @@ class HashedEmbeddingBag(BagLayer):
         embeddings_initializer: Any = "uniform",
         embeddings_regularizer: Any = None,
         embeddings_constraint: Any = None,
+        num_shards: int = 1,
         **kwargs: Any,
     ) -> None:
         hash, seed = checked_hash(hash, seed)
@@ -56,7 +58,7 @@ class HashedEmbeddingBag(BagLayer):
             size, output_dim, 1 if block_size is None and hash == "linear" else block_size
         )
         options = embeddings_initializer, embeddings_regularizer, embeddings_constraint
-        super().__init__(shape, output_dim, combiner, padding_id, options, **kwargs)
+        super().__init__(shape, output_dim, combiner, padding_id, options, num_shards, **kwargs)
         self.size, self.block_size, self.hash, self.seed = int(size), shape[1], hash, seed
 
     def call(

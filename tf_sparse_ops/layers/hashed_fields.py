@@ -40,11 +40,12 @@ class HashedFields(TableLayer):
         embeddings_initializer: Any = "uniform",
         embeddings_regularizer: Any = None,
         embeddings_constraint: Any = None,
+        num_shards: int = 1,
         **kwargs: Any,
     ) -> None:
         shape = pool_shape(size, output_dim, block_size)
         options = embeddings_initializer, embeddings_regularizer, embeddings_constraint
-        super().__init__(shape, output_dim, combiner, padding_id, options, **kwargs)
+        super().__init__(shape, output_dim, combiner, padding_id, options, num_shards, **kwargs)
         self.size, self.block_size, self.seed = int(size), shape[1], checked_hash("mix", seed)[1]
 
     def call(self, ids: TensorLike) -> tf.Tensor:

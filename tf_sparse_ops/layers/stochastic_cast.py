@@ -7,12 +7,12 @@ import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
-from tf_sparse_ops._keras import KernelLayer, Shape, serializable
+from tf_sparse_ops._keras import SeededLayer, Shape, serializable
 from tf_sparse_ops.ops.stochastic_cast import nearest_cast, stochastic_cast, target_type
 
 
 @serializable
-class StochasticCast(KernelLayer):
+class StochasticCast(SeededLayer):
     """Casts with fresh stochastic rounding on each training call, and to nearest otherwise.
 
     >>> tso.layers.StochasticCast("int8")(tf.constant([0.5, 1.5, 300.0])).numpy()

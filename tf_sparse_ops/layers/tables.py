@@ -1,14 +1,17 @@
 """What the layers that look ids up in a table share."""
 
+import copy
+import random
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._keras import KernelLayer, Shape, serializable, weight_config
-from tf_sparse_ops.ops.bags import COMBINERS, as_ids, as_padding
+from tf_sparse_ops.ops.bags import COMBINERS, as_ids, as_padding, in_row_order
 
 PaddingId = int | str | bytes | None
 
@@ -23,8 +26,24 @@ def pool_shape(size: int, output_dim: int, block_size: int | None) -> tuple[int,
     return -(-size // block_size), block_size
 
 
+def _for_shard(initializer: Any, span: range, rows: int) -> Any:
+    """An initializer for these rows alone, so that the whole table need not fit one machine."""
+    if isinstance(initializer, keras.initializers.Constant):
+        is_whole_table = np.ndim(initializer.value) == 2 and len(initializer.value) == rows
+        if is_whole_table:
+            return keras.initializers.Constant(initializer.value[span.start : span.stop])
+    if isinstance(getattr(initializer, "seed", None), int):
+        # With one seed, which even an unseeded initializer keeps, all shards would be alike.
+        initializer = copy.copy(initializer)
+        initializer.seed = random.Random(f"{initializer.seed} {span.start}").getrandbits(30)
+    return initializer
+
+
 class TableLayer(KernelLayer):
-    """A layer whose one weight, `embeddings`, is read in place and gets a sparse gradient."""
+    """A layer whose table is read in place and gets a sparse gradient.
+
+    `embeddings` is one weight, or with `num_shards` above 1 a list of them.
+    """
 
     index_arguments = ("ids", "offsets")
 
@@ -35,10 +54,12 @@ class TableLayer(KernelLayer):
         combiner: str,
         padding_id: PaddingId,
         weight_options: tuple[Any, Any, Any],
+        num_shards: int,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
         self._table_shape = table_shape
+        self.num_shards = arguments.integer("num_shards", num_shards, 1, table_shape[0])
         self.output_dim = arguments.integer("output_dim", output_dim, 1)
         self.combiner = arguments.choice("combiner", combiner, COMBINERS)
         if isinstance(padding_id, bytes):
@@ -54,17 +75,32 @@ class TableLayer(KernelLayer):
     def build(self, input_shape: Any = None) -> None:
         if self.built:
             return
-        self.embeddings = self.add_weight(
+        rows, count = self._table_shape[0], self.num_shards
+        if count == 1:
+            self.embeddings = self._add_rows(rows, self.embeddings_initializer)
+            return
+        shards = []
+        for shard in range(count):
+            span = range(rows * shard // count, rows * (shard + 1) // count)
+            initializer = _for_shard(self.embeddings_initializer, span, rows)
+            # The path still ends in "embeddings", so one pattern picks an optimizer for them all.
+            with keras.name_scope(f"shard_{shard}"):
+                shards.append(self._add_rows(len(span), initializer))
+        self.embeddings = shards
+
+    def _add_rows(self, rows: int, initializer: Any) -> keras.Variable:
+        return self.add_weight(
             name="embeddings",
-            shape=tuple(self._table_shape),
-            initializer=self.embeddings_initializer,
+            shape=(rows, self._table_shape[1]),
+            initializer=initializer,
             regularizer=self.embeddings_regularizer,
             constraint=self.embeddings_constraint,
             autocast=False,  # A cast would copy the whole table.
         )
 
     def get_config(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("output_dim", "combiner", "padding_id")}
+        names = "output_dim", "combiner", "padding_id", "num_shards"
+        own = {name: getattr(self, name) for name in names}
         return {**super().get_config(), **own, **weight_config(self, "embeddings")}
 
 
@@ -99,7 +135,7 @@ class PaddingMask(keras.Operation):
         if isinstance(ids, tf.RaggedTensor):
             return ids.with_flat_values(self.call(ids.flat_values))
         if isinstance(ids, tf.SparseTensor):
-            kept = tf.sparse.reorder(ids.with_values(self.call(ids.values)))
+            kept = in_row_order(ids.with_values(self.call(ids.values)))
             return tf.ensure_shape(tf.sparse.to_dense(kept), ids.shape)
         return tf.not_equal(tf.cast(as_ids("ids", ids), tf.int64), as_padding(self.padding_id))
 

@@ -7,7 +7,10 @@ import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops.ops.send_recv import send_u_recv
+from tf_sparse_ops.portable_ops import sparse as portable
+from tf_sparse_ops.portable_ops.checks import require_each
 
 COMBINERS = ("sum", "mean", "sqrtn", "max", "single")
 
@@ -109,15 +112,11 @@ def _from_ragged(ids: tf.RaggedTensor, weights: tf.RaggedTensor | None, combiner
 def _from_sparse(ids: tf.SparseTensor, weights: tf.SparseTensor | None, combiner: str) -> Bags:
     arguments.check_rank("ids", ids, 2)
     static_shape, shape = ids.shape.with_rank(2), ids.dense_shape
-    outside = tf.reduce_any((ids.indices < 0) | (ids.indices >= shape), axis=1)
-    first = tf.where(outside)[:1, 0]
-    tf.debugging.Assert(
-        tf.size(first) == 0,
-        ["`ids.indices` at", first, "is", tf.gather(ids.indices, first), "and not within", shape],
-    )
-    ids = tf.sparse.reorder(ids)
+    inside = (ids.indices >= 0) & (ids.indices < shape)
+    with require_each(inside, "ids.indices", ids.indices, "is not within", shape):
+        ids = in_row_order(ids)
     if weights is not None:
-        weights = tf.sparse.reorder(weights)
+        weights = in_row_order(weights)
         _require_same_layout("indices", ids.indices, weights.indices)
         weights = weights.values
 
@@ -134,6 +133,10 @@ def _from_sparse(ids: tf.SparseTensor, weights: tf.SparseTensor | None, combiner
         return Bags(ids.values, None, weights, spread)
     offsets = tf.searchsorted(ids.indices[:, 0], tf.range(shape[0]), out_type=tf.int64)
     return Bags(ids.values, tf.ensure_shape(offsets, static_shape[:1]), weights)
+
+
+def in_row_order(sparse: tf.SparseTensor) -> tf.SparseTensor:
+    return portable.reorder(sparse) if is_portable() else tf.sparse.reorder(sparse)
 
 
 def _require_same_layout(part: str, of_ids: tf.Tensor, of_weights: tf.Tensor) -> None:

@@ -5,9 +5,11 @@ import tensorflow as tf
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike, num_rows
 from tf_sparse_ops._gradients import Gradients, gradient_of
+from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._library import raw_ops
 from tf_sparse_ops.ops.edges import Edges
 from tf_sparse_ops.ops.send_recv import send_u_recv
+from tf_sparse_ops.portable_ops import edge_softmax as portable
 
 
 def edge_softmax(
@@ -25,6 +27,8 @@ def edge_softmax(
     """
     dst_index = arguments.as_indices("dst_index", dst_index)
     arguments.check_rank("dst_index", dst_index, 1)
+    if out_size is None and is_portable():
+        dst_index, out_size = portable.renumbered_nodes(dst_index)
     return softmax_along(Edges(dst_index, [], dst_index, []), scores, out_size)[0]
 
 
@@ -36,9 +40,8 @@ def softmax_along(
     arguments.check_has_rows("scores", scores)
     arguments.check_shape("scores", scores, edges.dst_index.shape.concatenate(scores.shape[1:]))
     size = edges.out_size(out_size, lambda: _nodes_named_by(edges.dst_index))
-    shares, log_sums = raw_ops.tso_edge_softmax(
-        arguments.widen(scores), size, edges.dst_index, edges.dst_groups
-    )
+    softmax = portable.edge_softmax if is_portable() else raw_ops.tso_edge_softmax
+    shares, log_sums = softmax(arguments.widen(scores), size, edges.dst_index, edges.dst_groups)
     return tf.cast(shares, scores.dtype), log_sums
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._arguments import Size, TensorLike, num_rows
+from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._library import raw_ops
-
-Size = int | tf.Tensor
+from tf_sparse_ops.portable_ops.edges import group_edges
 
 
 class Edges(NamedTuple):
@@ -34,7 +34,8 @@ class Edges(NamedTuple):
     def grouped(self, num_src: Size, num_dst: Size) -> Self:
         if self.dst_groups:
             return self
-        arrays = raw_ops.tso_group_edges(self.src_index, self.dst_index, num_src, num_dst)
+        group = group_edges if is_portable() else raw_ops.tso_group_edges
+        arrays = group(self.src_index, self.dst_index, num_src, num_dst)
         return type(self)(arrays[0], list(arrays[1:4]), arrays[4], list(arrays[5:]))
 
     def reversed(self) -> Self:

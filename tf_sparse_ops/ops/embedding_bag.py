@@ -5,7 +5,8 @@ import tensorflow as tf
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops.ops.bags import COMBINERS, as_bags
-from tf_sparse_ops.ops.hashed_bag_lookup import Lookup, as_table, readable
+from tf_sparse_ops.ops.hashed_bag_lookup import Lookup
+from tf_sparse_ops.ops.table import Table
 
 
 def embedding_bag(
@@ -25,7 +26,7 @@ def embedding_bag(
     [[11.0], [10.0]]
 
     Args:
-        table: `[rows, dim]` floats.
+        table: `[rows, dim]` floats, or a list of such tensors or variables that are its row shards.
         ids: Rows of `table`: 1-D with `offsets`, ragged, 2-D sparse, or dense with the bags along
             the last axis.
         offsets: Where each bag starts in `ids`.
@@ -34,9 +35,9 @@ def embedding_bag(
         padding_id: An id to skip, which need not be a row.
     """
     combiner = arguments.choice("combiner", combiner, COMBINERS)
-    table = as_table("table", table)
-    arguments.check_rank("table", table, 2)
+    table = Table.of("table", table, ranks=(2,))
+    arguments.check_rank("table", table.shards[0], 2)
     bags = as_bags(ids, offsets, per_id_weights, combiner, table.dtype, strings=False)
-    width = table.shape.with_rank(2)[1] or 0
+    width = table.static_shape().with_rank(2)[1] or 0
     lookup = Lookup.of_bags(bags, padding_id, combiner, dim=width, hash="none", seed=0)
-    return bags.restore(lookup.pool_bags(readable(table), table.dtype)[0])
+    return bags.restore(table.pool_bags(lookup)[0])

@@ -1,12 +1,17 @@
 """The sparse FTRL-Proximal update."""
 
 import operator
+from collections.abc import Sequence
 
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops._tf_internals import local_copy
+from tf_sparse_ops.portable_ops import ftrl as portable
+from tf_sparse_ops.portable_ops.ftrl import FtrlSettings
 
 FTRL_TYPES = (tf.float32, tf.float64)
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<=": operator.le}
@@ -26,8 +31,8 @@ def sparse_apply_ftrl(
 ) -> None:
     """Takes one FTRL step on the rows that `indices` names, in place.
 
-    Gradient rows with the same index are summed first. Other rows keep their bits, and nothing is
-    written if any input is bad.
+    Gradient rows with the same index are summed first, across replicas too. Other rows keep their
+    bits, and nothing is written if any input is bad.
 
     >>> var, accum, linear = (tf.Variable([1.0, 1.0]) for _ in range(3))
     >>> tso.sparse_apply_ftrl(var, accum, linear, grad=[1.0], indices=[0], lr=0.001)
@@ -51,18 +56,34 @@ def sparse_apply_ftrl(
     arguments.check_rank("indices", indices, 1)
     grad = arguments.as_dtype("grad", grad, var.dtype)
     arguments.check_shape("grad", grad, indices.shape.concatenate(var.shape[1:]))
-    raw_ops.tso_sparse_apply_ftrl(
-        var.handle,
-        accum.handle,
-        linear.handle,
-        grad,
-        indices,
+    settings = FtrlSettings(
         _setting("lr", lr, ">", var.dtype),
         _setting("l1", l1, ">=", var.dtype),
         _setting("l2", l2, ">=", var.dtype),
         _setting("lr_power", lr_power, "<=", var.dtype),
         _setting("l2_shrinkage", l2_shrinkage, ">=", var.dtype),
     )
+    state = var, accum, linear
+    if not isinstance(var, tf.distribute.DistributedValues):
+        _step(state, grad, indices, settings)
+    elif tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context():
+        rows = tf.IndexedSlices(grad, indices, tf.constant(var.shape.as_list(), tf.int64))
+        rows = tf.distribute.get_replica_context().all_reduce("sum", rows)
+        _step(state, rows.values, rows.indices, settings)
+    else:
+        var.distribute_strategy.extended.update(var, lambda _: _step(state, grad, indices, settings))
+
+
+def _step(
+    state: Sequence[tf.Variable], grad: tf.Tensor, indices: tf.Tensor, settings: FtrlSettings
+) -> None:
+    var, accum, linear = map(local_copy, state)
+    if is_portable():
+        portable.sparse_apply_ftrl((var, accum, linear), grad, indices, settings)
+    else:
+        raw_ops.tso_sparse_apply_ftrl(
+            var.handle, accum.handle, linear.handle, grad, indices, *settings
+        )
 
 
 def _checked_state(**given: tf.Variable) -> list[tf.Variable]:

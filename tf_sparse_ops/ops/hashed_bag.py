@@ -6,10 +6,9 @@ import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
-from tf_sparse_ops._library import raw_ops
-from tf_sparse_ops._tf_internals import int64_shape
-from tf_sparse_ops.ops.bags import COMBINERS, as_bags, as_ids, as_padding
-from tf_sparse_ops.ops.hashed_bag_lookup import Lookup, as_table, readable
+from tf_sparse_ops.ops.bags import COMBINERS, Bags, as_bags, as_ids
+from tf_sparse_ops.ops.hashed_bag_lookup import Lookup
+from tf_sparse_ops.ops.table import Table
 
 HASHES = ("mix", "linear")
 
@@ -77,7 +76,8 @@ def hashed_embedding_bag(
 
     Args:
         weights: The pool: `[M]` for one hash per element and a dense gradient, or
-            `[rows, block]` for one hash per `block` columns and a sparse gradient.
+            `[rows, block]` for one hash per `block` columns and a sparse gradient. A list of
+            tensors or variables is the pool in row shards.
         ids: Any integers or strings: 1-D with `offsets`, ragged, 2-D sparse, or dense with the
             bags along the last axis.
         offsets: Where each bag starts in `ids`.
@@ -91,27 +91,20 @@ def hashed_embedding_bag(
     """
     combiner = arguments.choice("combiner", combiner, COMBINERS)
     hash, seed = checked_hash(hash, seed)
-    pool = as_table("weights", weights)
-    if pool.shape.rank is not None and (pool.shape.rank not in (1, 2) or 0 in pool.shape):
+    pool = Table.of("weights", weights, ranks=(1, 2))
+    shape = pool.static_shape()
+    if shape.rank is not None and (shape.rank not in (1, 2) or 0 in shape):
         raise ValueError(
             "`weights` must have shape [M] or [rows, block] and not be empty, "
-            f"but has shape {pool.shape}"
+            f"but has shape {shape}"
         )
     bags = as_bags(ids, offsets, per_id_weights, combiner, pool.dtype)
     dim = arguments.integer("dim", dim)
     lookup = Lookup.of_bags(bags, padding_id, combiner, dim=dim, hash=hash, seed=as_int64(seed))
-    source = readable(pool)
-    output, max_indices = lookup.pool_bags(source, pool.dtype)
+    output, max_indices = pool.pool_bags(lookup)
     if not return_details:
         return bags.restore(output)
-    hashed_idx = hashed_positions(
-        int64_shape(source),
-        tf.reshape(bags.ids, [-1]),
-        dim=dim,
-        padding_id=padding_id,
-        hash=hash,
-        seed=seed,
-    )
+    hashed_idx = lookup._replace(ids=tf.reshape(lookup.ids, [-1])).positions(pool.shape())
     winners = max_indices if combiner == "max" else None
     return bags.restore(output), HashedBagDetails(*lookup.bag_sizes(), hashed_idx, winners)
 
@@ -134,15 +127,9 @@ def hashed_positions(
     [[129], [66]]
     """
     hash, seed = checked_hash(hash, seed)
-    ids, dim = as_ids("ids", ids), arguments.integer("dim", dim)
-    return raw_ops.tso_hashed_positions(
-        tf.cast(arguments.as_indices("pool_shape", pool_shape), tf.int64),
-        ids,
-        [] if padding_id is None else [as_padding(padding_id)],
-        dim=dim,
-        hash=hash,
-        seed=as_int64(seed),
-    )
+    bags, dim = Bags(as_ids("ids", ids), None, None), arguments.integer("dim", dim)
+    lookup = Lookup.of_bags(bags, padding_id, "single", dim=dim, hash=hash, seed=as_int64(seed))
+    return lookup.positions(tf.cast(arguments.as_indices("pool_shape", pool_shape), tf.int64))
 
 
 def checked_hash(hash: str, seed: int) -> tuple[str, int]:

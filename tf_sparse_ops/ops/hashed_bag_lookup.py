@@ -9,32 +9,18 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
-from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike, num_rows
 from tf_sparse_ops._gradients import Gradients, text_attr
+from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._library import raw_ops
 from tf_sparse_ops._tf_internals import (
     declare_read_only,
     int64_shape,
     needs_gradient,
-    watched_handle,
 )
 from tf_sparse_ops.ops.bags import Bags, as_padding
 from tf_sparse_ops.ops.send_recv import send_u_recv
-
-
-def as_table(name: str, value: TensorLike) -> tf.Tensor | tf.Variable:
-    """A variable stays one, so that it can be read in place."""
-    table = arguments.unwrap(value)
-    if not isinstance(table, tf.Variable):
-        table = arguments.as_floats(name, table)
-    arguments.check_dtype(name, table.dtype, arguments.FLOAT_TYPES)
-    return table
-
-
-def readable(table: tf.Tensor | tf.Variable) -> tf.Tensor:
-    """What the raw ops take: a tensor, or a variable's handle."""
-    return watched_handle(table) if isinstance(table, tf.Variable) else table
+from tf_sparse_ops.portable_ops import hashed_bag as portable
 
 
 class Lookup(NamedTuple):
@@ -84,6 +70,8 @@ class Lookup(NamedTuple):
 
     def pool_bags(self, pool: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
         """The output and `max_indices`."""
+        if is_portable():
+            return portable.pool_bags(self, pool, dtype)
         if pool.dtype == tf.resource:
             output, max_indices = raw_ops.tso_resource_hashed_bag(pool, T=dtype, **self._asdict())
         else:
@@ -92,10 +80,20 @@ class Lookup(NamedTuple):
 
     def bag_sizes(self) -> tuple[tf.Tensor, tf.Tensor]:
         """`offset2bag` and `bag_size`."""
+        if is_portable():
+            return portable.bag_sizes(self)
         bag_of, sizes = raw_ops.tso_bag_sizes(
             self.ids, self.padding_id, self.offsets, combiner=self.combiner
         )
         return bag_of, sizes
+
+    def positions(self, pool_shape: tf.Tensor) -> tf.Tensor:
+        """`ids.shape + [dim]`: where each vector lies in the flattened pool."""
+        if is_portable():
+            return portable.hashed_positions(self, pool_shape)
+        return raw_ops.tso_hashed_positions(
+            pool_shape, self.ids, self.padding_id, dim=self.dim, hash=self.hash, seed=self.seed
+        )
 
     def pool_gradient(self, pool: tf.Tensor, grad: tf.Tensor) -> tf.Tensor | tf.IndexedSlices:
         shape = int64_shape(pool)

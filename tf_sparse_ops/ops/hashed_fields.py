@@ -1,6 +1,6 @@
 """Many categorical features as the bags of one hashed lookup."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import tensorflow as tf
 
@@ -8,8 +8,8 @@ from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops.ops.bags import as_bags, as_ids, as_padding
 from tf_sparse_ops.ops.hashed_bag import as_int64, hashed_embedding_bag
+from tf_sparse_ops.portable_ops.hashing import GOLDEN_RATIO, seed_key
 
-_GOLDEN_RATIO, _WORD = 0x9E3779B97F4A7C15, 2**64
 
 
 def hashed_fields(
@@ -29,29 +29,32 @@ def hashed_fields(
                 f"`ids` must have shape [B, F] with F known, or be a list or dict of features, "
                 f"but has shape {ids.shape}"
             )
-        if padding_id is None:
-            shifts = tf.constant(
-                [_id_shift(seed, field) for field in range(ids.shape[1])], tf.int64
-            )
-            return hashed_embedding_bag(
-                pool, (ids + shifts)[..., None], dim=dim, combiner="sum", seed=seed
-            )
-        ids = tf.unstack(ids, axis=1)
+        shifts = tf.constant([_id_shift(seed, field) for field in range(ids.shape[1])], tf.int64)
+        shifted, padding = _keeping_padding(ids + shifts, lambda: ids, padding_id)
+        return hashed_embedding_bag(
+            pool, shifted[..., None], dim=dim, padding_id=padding, seed=seed
+        )
 
     names = sorted(ids) if isinstance(ids, Mapping) else range(len(ids))
     if not names:
         raise ValueError("`ids` must hold at least one feature")
-    fields = [_as_ragged(f"ids[{name!r}]", ids[name], combiner, padding_id) for name in names]
+    fields = [_as_ragged(f"ids[{name!r}]", ids[name], combiner) for name in names]
     batch = fields[0].nrows()
     for name, field in zip(names[1:], fields[1:], strict=True):
         message = f"`ids[{name!r}]` must have as many rows as the first feature,"
         tf.debugging.Assert(field.nrows() == batch, [message, batch, "but has", field.nrows()])
+    shifted, padding = _keeping_padding(
+        tf.concat([field.values + _id_shift(seed, f) for f, field in enumerate(fields)], axis=0),
+        lambda: tf.concat([field.values for field in fields], axis=0),
+        padding_id,
+    )
     output = hashed_embedding_bag(
         pool,
-        tf.concat([field.values + _id_shift(seed, f) for f, field in enumerate(fields)], axis=0),
+        shifted,
         tf.cumsum(tf.concat([field.row_lengths() for field in fields], axis=0), exclusive=True),
         dim=dim,
         combiner="sum" if combiner == "single" else combiner,
+        padding_id=padding,
         seed=seed,
     )
     output = tf.transpose(tf.reshape(output, tf.stack([len(fields), batch, dim])), [1, 0, 2])
@@ -61,22 +64,26 @@ def hashed_fields(
 def _id_shift(seed: int, field: int) -> int:
     """What to add to an id so that its hash under `seed` is the one it has under `seed + field`.
 
-    The hash starts from `id * _GOLDEN_RATIO + key(seed)`, and that factor is odd, so invertible.
+    The hash starts from `id * GOLDEN_RATIO + seed_key(seed)`, and an odd factor is invertible.
     """
-
-    def key(seed: int) -> int:
-        z = (seed + _GOLDEN_RATIO) % _WORD
-        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % _WORD
-        z = (z ^ z >> 27) * 0x94D049BB133111EB % _WORD
-        return z ^ z >> 31
-
-    return as_int64((key(seed + field) - key(seed)) * pow(_GOLDEN_RATIO, -1, _WORD))
+    return as_int64((seed_key(seed + field) - seed_key(seed)) * pow(GOLDEN_RATIO, -1, 2**64))
 
 
-def _as_ragged(
-    name: str, feature: TensorLike, combiner: str, padding_id: TensorLike | None
-) -> tf.RaggedTensor:
-    """A feature's bags of int64 ids. Padding goes now, since a shifted id might equal it."""
+def _keeping_padding(
+    shifted: tf.Tensor, unshifted: Callable[[], tf.Tensor], padding_id: TensorLike | None
+) -> tuple[tf.Tensor, tf.Tensor | None]:
+    """The ids and a padding id to look them up with. A shifted id might equal the caller's."""
+    if padding_id is None:
+        return shifted, None
+    # Of the numbers from 0 to the count of ids, at least one is no id.
+    candidates = tf.size(shifted, tf.int64) + 1
+    taken = tf.where((shifted >= 0) & (shifted < candidates), shifted, -1)
+    unused = tf.argmin(tf.math.unsorted_segment_sum(tf.ones_like(taken), taken, candidates))
+    return tf.where(unshifted() == as_padding(padding_id), unused, shifted), unused
+
+
+def _as_ragged(name: str, feature: TensorLike, combiner: str) -> tf.RaggedTensor:
+    """A feature's bags of int64 ids."""
     if isinstance(feature, tf.SparseTensor):
         bags = as_bags(feature, None, None, "sum", tf.float32)
         feature = tf.RaggedTensor.from_row_starts(bags.ids, bags.offsets, validate=False)
@@ -92,8 +99,4 @@ def _as_ragged(
     if combiner == "single":
         message = f'combiner "single" needs exactly one id in each bag of `{name}`'
         tf.debugging.Assert(tf.reduce_all(feature.row_lengths() == 1), [message])
-    if padding_id is None:
-        return feature
-    return tf.ragged.boolean_mask(
-        feature, feature.with_values(feature.values != as_padding(padding_id))
-    )
+    return feature

@@ -6,9 +6,11 @@ import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._library import raw_ops
 from tf_sparse_ops._tf_internals import needs_gradient
 from tf_sparse_ops.ops.send_recv import send_u_recv
+from tf_sparse_ops.portable_ops import rank_attention as portable
 
 MAX_RANK = 46340
 
@@ -72,7 +74,8 @@ def rank_attention(
         max_rank = arguments.integer("max_rank", max_rank, 1, MAX_RANK)
     max_size = arguments.integer("max_size", max_size)
     max_rank = _checked_max_rank(x, table, blocks, max_rank)
-    output = raw_ops.tso_rank_attention(x, table, blocks, max_rank=max_rank or 0)
+    attend = portable.rank_attention if is_portable() else raw_ops.tso_rank_attention
+    output = attend(x, table, blocks, max_rank=max_rank or 0)
     if not return_details:
         return output
     with tf.control_dependencies([output]):  # So that a bad table gets the kernel's message.
@@ -94,7 +97,8 @@ def make_rank_offset(page_ids: TensorLike, ranks: TensorLike, max_rank: int) -> 
     pages, ranks = arguments.as_index_pair(("page_ids", "ranks"), page_ids, ranks, strings=True)
     if pages.dtype == tf.string:
         pages = tf.unique(pages).idx
-    return raw_ops.tso_make_rank_offset(pages, ranks, max_rank=max_rank)
+    make = portable.make_rank_offset if is_portable() else raw_ops.tso_make_rank_offset
+    return make(pages, ranks, max_rank=max_rank)
 
 
 def _checked_max_rank(
@@ -131,8 +135,10 @@ def _details(
 
     own_rank = table[:, :1]
     used = tf.reshape((own_rank >= 1) & (table[:, 1::2] >= 1), [-1])
-    neighbours = tf.boolean_mask(tf.reshape(table[:, 2::2], [-1]), used)
-    gathered = send_u_recv(x, neighbours, tf.where(used)[:, 0], out_size=rows * pairs)
+    neighbours = tf.where(used, tf.reshape(table[:, 2::2], [-1]), 0)
+    # Absent pairs go to one more row, since XLA needs the number of edges to be fixed.
+    places = tf.where(used, tf.range(num_rows(used), dtype=tf.int64), rows * pairs)
+    gathered = send_u_recv(x, neighbours, places, out_size=rows * pairs + 1)[:-1]
     ins_rank = tf.pad(tf.cast(own_rank, x.dtype), [[0, rows - items], [0, 0]], constant_values=-1)
     return RankAttentionDetails(
         tf.reshape(gathered, _shape(rows, pairs * features)), tf.reshape(ins_rank, _shape(rows, 1))

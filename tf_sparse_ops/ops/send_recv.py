@@ -7,8 +7,10 @@ import tensorflow as tf
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike, num_rows
 from tf_sparse_ops._gradients import Gradients, gradient_of, text_attr
+from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._library import raw_ops
 from tf_sparse_ops.ops.edges import Edges
+from tf_sparse_ops.portable_ops import messages as portable
 
 REDUCE_OPS = ("sum", "mean", "max", "min")
 TIES = ("all", "split")
@@ -98,9 +100,12 @@ def send_along(
     x = arguments.as_tensor("x", x)
     arguments.check_dtype("x", x.dtype, arguments.FLOAT_TYPES + arguments.INDEX_TYPES)
     arguments.check_has_rows("x", x)
+    size = edges.out_size(out_size, lambda: num_rows(x))
+    if is_portable():
+        return portable.send_recv(edges, x, size, reduce_op, split_ties)
     output, dst_count = raw_ops.tso_send_recv(
         arguments.widen(x) if split_ties else x,  # Half types can neither count nor share exactly.
-        edges.out_size(out_size, lambda: num_rows(x)),
+        size,
         *edges,
         reduce_op=reduce_op,
         with_counts=with_counts,

@@ -4,10 +4,12 @@ import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops.ops.edges import Edges
 from tf_sparse_ops.ops.messages import MESSAGE_OPS, Messages
 from tf_sparse_ops.ops.operands import nodes_and_edges
 from tf_sparse_ops.ops.send_recv import checked_reduction
+from tf_sparse_ops.portable_ops import messages as portable
 
 
 def send_ue_recv(
@@ -59,6 +61,8 @@ def send_ue_along(
             f"but has {y.shape[0]}"
         )
     size = edges.out_size(out_size, lambda: num_rows(x))
+    if is_portable():
+        return restore(portable.send_ue_recv(edges, x, message_op, y, size, reduce_op, split_ties))
     return restore(
         Messages(edges).reduce(x, message_op, y, size, reduce_op=reduce_op, split_ties=split_ties)
     )

@@ -4,9 +4,11 @@ import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops.ops.edges import Edges
 from tf_sparse_ops.ops.messages import MESSAGE_OPS, Messages
 from tf_sparse_ops.ops.operands import nodes_and_nodes
+from tf_sparse_ops.portable_ops import messages as portable
 
 UV_OPS = (*MESSAGE_OPS, "dot")
 
@@ -40,4 +42,7 @@ def send_uv_along(edges: Edges, x: TensorLike, y: TensorLike, message_op: str) -
     message_op = arguments.choice("message_op", message_op, UV_OPS)
     x, dot = arguments.as_floats("x", x), message_op == "dot"
     at_src, at_dst, restore = nodes_and_nodes(x, y, dot=dot)
-    return restore(Messages(edges).per_edge(at_src, "mul" if dot else message_op, at_dst, x.dtype))
+    operands = at_src, "mul" if dot else message_op, at_dst, x.dtype
+    if is_portable():
+        return restore(portable.send_uv(edges, *operands))
+    return restore(Messages(edges).per_edge(*operands))

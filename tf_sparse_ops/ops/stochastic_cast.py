@@ -6,7 +6,10 @@ import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops.portable_ops import philox
+from tf_sparse_ops.portable_ops import stochastic_cast as portable
 
 _TARGET_TYPES = (tf.int8, tf.uint8, tf.int16, tf.int32, tf.bfloat16, tf.float16)
 _ALGORITHMS = ("philox", "auto_select")
@@ -29,7 +32,8 @@ def stochastic_cast(x: TensorLike, dtype: Any, seed: TensorLike, alg: Any = "phi
     """
     seed = arguments.as_indices("seed", seed)
     arguments.check_shape("seed", seed, [2])
-    key, counter = tf.raw_ops.StatelessRandomGetKeyCounter(seed=seed)
+    derive = philox.key_and_counter if is_portable() else tf.raw_ops.StatelessRandomGetKeyCounter
+    key, counter = derive(seed=seed)
     return stochastic_cast_with_key(x, dtype, key, counter, alg)
 
 
@@ -45,13 +49,15 @@ def stochastic_cast_with_key(
     arguments.check_shape("key", key, [1])
     if not any(counter.shape.is_compatible_with([length]) for length in (1, 2)):
         raise ValueError(f"`counter` must have shape [1] or [2], but has shape {counter.shape}")
-    return raw_ops.tso_stochastic_cast(x, key, counter, dtype=dtype)
+    cast = portable.stochastic_cast if is_portable() else raw_ops.tso_stochastic_cast
+    return cast(x, key, counter, dtype=dtype)
 
 
 def nearest_cast(x: TensorLike, dtype: Any) -> tf.Tensor:
     """Rounds to nearest, ties to even, with `stochastic_cast`'s types, edges and gradient."""
     x, dtype = _checked_types(x, dtype)
-    return raw_ops.tso_nearest_cast(x, dtype=dtype)
+    cast = portable.nearest_cast if is_portable() else raw_ops.tso_nearest_cast
+    return cast(x, dtype=dtype)
 
 
 def target_type(name: str, dtype: Any) -> tf.DType:

@@ -18,4 +18,7 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
     """
 
     def check_finite(self, grads: Sequence[Gradient | None]) -> tf.Tensor:
-        return super().check_finite([values_of(grad) for grad in grads])
+        finite = super().check_finite([values_of(grad) for grad in grads])
+        # Keras asks one replica only, though it has not summed their gradients yet.
+        overflows = tf.cast(~finite, tf.float32)
+        return tf.distribute.get_replica_context().all_reduce("sum", overflows) == 0

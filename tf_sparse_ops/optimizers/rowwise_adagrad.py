@@ -9,8 +9,11 @@ import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._keras import serializable
+from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops._tf_internals import local_copy
 from tf_sparse_ops.optimizers.sparse import Gradient, SparseOptimizer
+from tf_sparse_ops.portable_ops import rowwise_adagrad as portable
 
 
 @serializable
@@ -64,13 +67,14 @@ class RowwiseAdagrad(SparseOptimizer):
         self._key = self.add_variable(
             (1,), lambda shape, dtype: tf.constant([seed], dtype), "int64", name="key"
         )
+        self._accumulators = [self._add_accumulator(v, i) for i, v in enumerate(variables)]
+
+    def _add_accumulator(self, variable: Any, index: int) -> keras.Variable:
         start = keras.initializers.Constant(self.initial_accumulator_value)
-        self._accumulators = [
-            self.add_variable(
-                tuple(variable.shape[:1]) or (1,), start, "float32", name=f"accumulator_{index}"
-            )
-            for index, variable in enumerate(variables)
-        ]
+        # One kernel steps both, so they must be on the same parameter server.
+        with self._distribution_strategy.extended.colocate_vars_with(arguments.unwrap(variable)):
+            shape = tuple(variable.shape[:1]) or (1,)
+            return self.add_variable(shape, start, "float32", name=f"accumulator_{index}")
 
     def update_step(
         self, gradient: Gradient, variable: tf.Variable, learning_rate: tf.Tensor
@@ -86,16 +90,16 @@ class RowwiseAdagrad(SparseOptimizer):
         lr = tf.cast(tf.convert_to_tensor(learning_rate, dtype_hint=tf.float64), tf.float64)
 
         def step() -> None:
-            raw_ops.tso_sparse_apply_rowwise_adagrad(
-                variable.handle,
-                self._accumulators[index].handle,
-                tf.cast(values, variable.dtype),
-                rows,
-                lr,
-                self.epsilon,
-                key=tf.bitcast(self._key.value, tf.uint64),
-                counter=tf.bitcast(tf.stack([0, stream]), tf.uint64),
-            )
+            accum = local_copy(self._accumulators[index].value)
+            inputs = tf.cast(values, variable.dtype), rows, lr, self.epsilon
+            key = tf.bitcast(self._key.value, tf.uint64)
+            counter = tf.bitcast(tf.stack([0, stream]), tf.uint64)
+            if is_portable():
+                portable.sparse_apply_rowwise_adagrad(variable, accum, *inputs, key, counter[1])
+            else:
+                raw_ops.tso_sparse_apply_rowwise_adagrad(
+                    variable.handle, accum.handle, *inputs, key, counter
+                )
 
         tf.cond(tf.equal(lr, 0), lambda: None, step)
 

@@ -8,7 +8,9 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._arguments import num_rows
+from tf_sparse_ops._forms import is_portable, is_traced_for_xla
 from tf_sparse_ops.ops.send_recv import send_u_recv
+from tf_sparse_ops.portable_ops.segments import first_equal
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
@@ -17,10 +19,14 @@ def values_of(grad: Gradient) -> tf.Tensor:
     return grad.values if isinstance(grad, tf.IndexedSlices) else grad
 
 
-def with_unique_rows(grad: Gradient) -> Gradient:
+def _with_repeats_summed(grad: Gradient) -> Gradient:
+    """The portable form keeps its length: a row's first entry has the sum, and the others 0."""
     if not isinstance(grad, tf.IndexedSlices):
         return grad
-    rows, row_of = tf.unique(grad.indices)
+    if is_portable():
+        rows, row_of = grad.indices, first_equal(grad.indices)
+    else:
+        rows, row_of = tf.unique(grad.indices)
     sums = send_u_recv(grad.values, tf.range(tf.size(row_of)), row_of, out_size=num_rows(rows))
     return tf.IndexedSlices(sums, rows, grad.dense_shape)
 
@@ -85,7 +91,7 @@ class SparseOptimizer(keras.optimizers.Optimizer):
     def _clip_gradients(self, grads: Sequence[Gradient]) -> Sequence[Gradient]:
         if not (self.clipnorm or self.global_clipnorm or self.clipvalue):
             return grads
-        grads = [with_unique_rows(grad) for grad in grads]
+        grads = [_with_repeats_summed(grad) for grad in grads]
         given = [values_of(grad) for grad in grads]
         # A global norm needs one type, and a half-precision table sits among float32 layers.
         common = tf.float64 if any(values.dtype == tf.float64 for values in given) else tf.float32
@@ -112,5 +118,9 @@ class SparseOptimizer(keras.optimizers.Optimizer):
 
 def _nonzero_rows(grad: Gradient) -> tf.IndexedSlices:
     dense = tf.convert_to_tensor(grad)
-    rows = tf.where(tf.reduce_any(tf.not_equal(dense, 0), axis=tf.range(1, tf.rank(dense))))[:, 0]
-    return tf.IndexedSlices(tf.gather(dense, rows), rows, tf.shape(dense, tf.int64))
+    shape = tf.shape(dense, tf.int64)
+    nonzero = tf.reduce_any(tf.not_equal(dense, 0), axis=tf.range(1, tf.rank(dense)))
+    if is_traced_for_xla():  # It needs a fixed length, and writes nothing for a bad index.
+        return tf.IndexedSlices(dense, tf.where(nonzero, tf.range(shape[0]), -1), shape)
+    rows = tf.where(nonzero)[:, 0]
+    return tf.IndexedSlices(tf.gather(dense, rows), rows, shape)

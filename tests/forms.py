@@ -1,0 +1,110 @@
+"""Reruns the op tests over the portable forms, for `pytest --form=eager`, `graph` or `xla`.
+
+Each public op is replaced by one that makes the call in that form. A tape around a `tf.function`
+runs the gradient in a function of the same kind.
+"""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_sparse_ops as tso
+
+FORMS = ["native", "eager", "graph", "xla"]
+current = "native"
+
+_OPS = [
+    (tso, "edge_softmax embedding_bag graph_send_recv hashed_embedding_bag hashed_positions"),
+    (tso, "make_rank_offset rank_attention send_u_recv send_ue_recv send_uv sparse_apply_ftrl"),
+    (tso, "stochastic_cast stochastic_cast_with_key"),
+    (tso.Graph, "edge_softmax send_u_recv send_ue_recv send_uv"),
+    (tso.ops.graph, "_group"),
+    (tso.ops.stochastic_cast, "nearest_cast"),
+    (tso.optimizers.Ftrl, "apply"),
+    (tso.optimizers.RowwiseAdagrad, "apply"),
+]
+_traces = {}
+
+
+def use(form):
+    global current
+    current = form
+    for owner, names in _OPS * (form != "native"):
+        for name in names.split():
+            setattr(owner, name, in_form(getattr(owner, name)))
+
+
+def forget_traces():
+    _traces.clear()
+
+
+def in_form(function, form=None):
+    """Tensors become the arguments of the `tf.function`, and everything else is part of it."""
+    form = form or current
+
+    @functools.wraps(function)
+    def call(*args, **kwargs):
+        if form == "eager" or not tf.executing_eagerly():
+            with tso.portable():
+                return function(*args, **kwargs)
+        given = dict(enumerate(args)) | kwargs
+        strings = isinstance(kwargs.get("padding_id"), str) or any(map(_has_strings, given.values()))
+        if form == "xla" and strings:
+            pytest.skip("XLA has no strings")
+        fed = {str(key): value for key, value in given.items() if _is_fed(value)}
+        fixed = {key: value for key, value in given.items() if str(key) not in fed}
+
+        def body(fed):
+            values = {key: fed.get(str(key), fixed.get(key)) for key in [*fixed, *fed_keys]}
+            positional = [values.pop(index) for index in range(len(args))]
+            with tso.portable():
+                output = function(*positional, **values)
+            assert_is_stock(tf.compat.v1.get_default_graph())
+            return output
+
+        fed_keys = [key for key in given if str(key) in fed]
+        key = function, form, tuple(fed), *((name, _identity(value)) for name, value in fixed.items())
+        if key not in _traces:
+            _traces[key] = tf.function(body, jit_compile=form == "xla", autograph=False)
+        return _traces[key](fed)
+
+    return call
+
+
+def assert_is_stock(graph):
+    assert "Tso>" not in {op.type[:4] for op in graph.get_operations()}
+
+
+def _is_fed(value):
+    if isinstance(value, np.ndarray):
+        return value.size > 0 and value.dtype.kind in "iuf"
+    leaves = tf.nest.flatten(value, expand_composites=True)
+    leaves = [leaf for leaf in leaves if leaf is not None]
+    is_variable = any(isinstance(leaf, tf.Variable) for leaf in tf.nest.flatten(value))
+    return bool(leaves) and not is_variable and all(isinstance(v, tf.Tensor) for v in leaves)
+
+
+def _identity(value):
+    if isinstance(value, list):
+        return tuple(map(_identity, value))
+    return repr(value) if isinstance(value, int | float | str) else id(value)
+
+
+def _has_strings(value):
+    if isinstance(value, list):
+        return any(isinstance(leaf, str) for leaf in tf.nest.flatten(value))
+    return _dtype_name(value) in ("string", "U")
+
+
+def _dtype_name(value):
+    dtype = getattr(value, "dtype", None)
+    return dtype.kind if isinstance(dtype, np.dtype) else getattr(dtype, "name", None)
+
+
+def says(message, text):
+    """An assertion lists its pieces, so of a kernel's message it has only the argument's name."""
+    names = re.findall(r"`([\w.]+)", text)
+    return f"`{names[0]}" in message if names else text in message
