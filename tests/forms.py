@@ -105,6 +105,11 @@ def _dtype_name(value):
 
 
 def says(message, text):
-    """An assertion lists its pieces, so of a kernel's message it has only the argument's name."""
-    names = re.findall(r"`([\w.]+)", text)
-    return f"`{names[0]}" in message if names else text in message
+    """Whether a portable form names the argument and the position that the kernel's `text` does.
+
+    In a graph, a message is a template that is followed by its values.
+    """
+    for name, value in re.findall(r"\[(\w+) =\] \[([^\]]*)\]", message):
+        message = message.replace(f"{{{name}}}", value)
+    named = re.search(r"`.*?`", text)
+    return (named[0] if named else text) in message

@@ -127,11 +127,14 @@ def invalid(text):
     return raises(tf.errors.InvalidArgumentError, text)
 
 
+def child_environment(**changes):
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])} | changes
+
+
 def run_python(*args, check=True, **environment):
-    path = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
     result = subprocess.run(
         [sys.executable, *map(str, args)],
-        env=os.environ | {"PYTHONPATH": path} | environment,
+        env=child_environment(**environment),
         capture_output=True,
         text=True,
         check=False,

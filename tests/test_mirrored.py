@@ -27,7 +27,7 @@ def table_model(optimizer):
     ids = keras.Input([3], dtype="int64")
     vectors = [
         layers.HashedEmbeddingBag(999, 4, "max", padding_id=0)(ids),
-        layers.EmbeddingBag(50, 4, "mean", num_shards=2)(ids),
+        layers.EmbeddingBag(50, 4, "mean", num_shards=2, name="plain")(ids),
         keras.ops.sum(layers.HashedFields(999, 4)(ids), axis=1),
     ]
     model = keras.Model(ids, keras.layers.Dense(1)(keras.ops.concatenate(vectors, axis=1)))
@@ -55,13 +55,14 @@ def test_fit_equals_one_device(rng, tmp_path, strategy, make_optimizer):
     with strategy.scope():
         mirrored = table_model(make_optimizer())
     single = table_model(make_optimizer())
-    single.set_weights(start := mirrored.get_weights())
+    single.set_weights(mirrored.get_weights())
+    unused_rows = to_numpy(mirrored.get_layer("plain").embeddings[1])[5:]  # Ids stay below 30.
     for model in (single, mirrored):
         model.fit(ids, labels, batch_size=8, shuffle=False, verbose=0)
     for actual, expected in zip(mirrored.weights, single.weights, strict=True):
         assert_close(actual.value, to_numpy(expected))
     assert_copies_agree(strategy, mirrored.weights + mirrored.optimizer.variables)
-    assert_equal(mirrored.weights[2].numpy()[5:], start[2][5:])  # Ids from 30 on never occur.
+    assert_equal(mirrored.get_layer("plain").embeddings[1].numpy()[5:], unused_rows)
 
     mirrored.save(tmp_path / "model.keras")
     assert_equal(keras.saving.load_model(tmp_path / "model.keras")(ids), mirrored(ids))
@@ -79,7 +80,8 @@ def test_replicas_round_and_clip_alike_and_the_model_exports(rng, tmp_path, stra
     assert losses[-1] < 0.2 * losses[0]
     assert_copies_agree(strategy, model.weights + model.optimizer.variables)
     tso.export_portable(model, tmp_path)
-    assert_equal(tf.saved_model.load(tmp_path).serve(ids), to_numpy(model(ids)))
+    loaded = tf.saved_model.load(tmp_path)
+    assert_equal(loaded.serve(ids), to_numpy(model(ids)))
 
 
 def test_an_overflow_on_one_replica_skips_the_step_on_all(strategy):

@@ -38,8 +38,12 @@ def through_weights_file(model, folder):
 
 
 def through_checkpoint(model, folder):
-    path = tf.train.Checkpoint(model=model).save(folder / "checkpoint")
-    tf.train.Checkpoint(model=(fresh := random_model())).restore(path).assert_consumed()
+    def checkpoint(model):
+        # A checkpoint does not look inside Keras's `MultiOptimizer`.
+        return tf.train.Checkpoint(model=model, optimizers=list(model.optimizer.optimizers))
+
+    path = checkpoint(model).save(folder / "checkpoint")
+    checkpoint(fresh := random_model()).restore(path).assert_consumed()
     return fresh
 
 

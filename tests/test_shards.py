@@ -144,8 +144,9 @@ def test_bad_input_is_named():
         tso.hashed_embedding_bag([first[:0], first[:0]], [[0]], dim=1)
     with raises(ValueError, "`num_shards` = 5 is not in [1, 4]"):
         EmbeddingBag(4, 2, num_shards=5)
-    with invalid("[`ids`] [1] [=] [4] [must be at least 0 and below] [4]"):
-        tso.embedding_bag([first, first], [[0, 4]])
+    for call in (lambda function, ids: function(ids), traced):
+        with invalid("`ids[1]` = 4 is not in [0, 4)"):
+            call(lambda ids: tso.embedding_bag([first, first], ids), [[0, 4]])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The wide-and-deep click model, and the kinds of table that it can have."""
 
 from collections.abc import Callable
+from functools import partial
 
 import keras
 import numpy as np
@@ -13,10 +14,13 @@ Tables = Callable[[keras.KerasTensor], tuple[keras.KerasTensor, keras.KerasTenso
 """From ids `[B, F]` to a vector `[B, F, dim]` and a weight `[B, F, 1]` for each."""
 
 
-def hashed_tables(vector_pool: int, weight_pool: int, dim: int, dtype: str = "float32") -> Tables:
+def hashed_tables(
+    vector_pool: int, weight_pool: int, dim: int, dtype: str = "float32", num_shards: int = 1
+) -> Tables:
+    fields = partial(tso.layers.HashedFields, dtype=dtype, num_shards=num_shards)
     return lambda ids: (
-        tso.layers.HashedFields(vector_pool, dim, name="vectors", dtype=dtype)(ids),
-        tso.layers.HashedFields(weight_pool, 1, seed=100, name="weights", dtype=dtype)(ids),
+        fields(vector_pool, dim, name="vectors")(ids),
+        fields(weight_pool, 1, seed=100, name="weights")(ids),
     )
 
 
@@ -63,4 +67,5 @@ def auc(model: keras.Model, held_out: tf.data.Dataset) -> float:
 
 
 def table_bytes(model: keras.Model) -> int:
-    return sum(np.asarray(model.get_layer(n).embeddings).nbytes for n in ("vectors", "weights"))
+    tables = tf.nest.flatten([model.get_layer(name).embeddings for name in ("vectors", "weights")])
+    return sum(table.shape.num_elements() * tf.as_dtype(table.dtype).size for table in tables)

@@ -1,8 +1,11 @@
 """Predicts clicks with hashed tables and sparse FTRL, beside the same model in stock Keras.
 
 python -m python.examples.click_prediction [FLAGS] [LOG.tsv | LOG.tsv.gz]
+
+With `TF_CONFIG` set, it is one task of a cluster that trains the hashed model: docs/distributed.md.
 """
 
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -13,10 +16,10 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from absl import flags, logging
+from absl import app, flags, logging
 
 import tf_sparse_ops as tso
-from python.examples import click_model, criteo, program
+from python.examples import click_model, cluster, criteo, program
 
 # For the stock tables, and for ours.
 OPTIMIZERS = {
@@ -31,6 +34,8 @@ SEED = flags.DEFINE_integer("seed", 0, "Seeds the initial weights.")
 OPTIMIZER = flags.DEFINE_enum("optimizer", "ftrl", list(OPTIMIZERS), "Trains the tables.")
 DTYPE = flags.DEFINE_enum("dtype", "float32", ["float32", "bfloat16"], "Of the hashed tables.")
 BASELINE = flags.DEFINE_bool("baseline", True, "Also train the stock model; slow on a large log.")
+FOLDER = flags.DEFINE_string("folder", None, "On a cluster: for checkpoints and the SavedModel.")
+SAVE_EVERY = flags.DEFINE_integer("save_every", 1000, "On a cluster: steps to a checkpoint.", 1)
 
 
 class Progress(keras.callbacks.Callback):
@@ -93,25 +98,55 @@ def train_and_score(
     return f"{score(name, model, held_out)}   step {milliseconds:.2f} ms"
 
 
-def main(path: Path) -> None:
+def steps_per_epoch(path: Path) -> int:
     rows = criteo.check(path)
     held_out_rows = rows // criteo.HOLD_OUT_EVERY
     logging.info("%d rows, of which %d are held out", rows, held_out_rows)
-    steps = -((held_out_rows - rows) // BATCH_SIZE.value)
+    return -((held_out_rows - rows) // int(BATCH_SIZE.value))
+
+
+def hashed_model(num_shards: int = 1) -> keras.Model:
+    size = POOL_SIZE.value
+    tables = click_model.hashed_tables(size, size // 2 + 1, DIM.value, DTYPE.value, num_shards)
+    return click_model.wide_and_deep(tables, OPTIMIZERS[OPTIMIZER.value][1], SEED.value)
+
+
+def on_cluster(path: Path) -> None:
+    def batches(size: int) -> tf.data.Dataset:
+        return criteo.batches(path, size, held_out=False).repeat().rebatch(size, True)
+
+    if not FOLDER.value:
+        raise app.UsageError("With TF_CONFIG set, give a --folder that all the machines share.")
+    machines = cluster.join()
+    steps = EPOCHS.value * steps_per_epoch(path)
+    with machines.strategy.scope():
+        model = hashed_model(machines.num_shards)
+    machines.train(
+        model,
+        batches,
+        batch_size=BATCH_SIZE.value,
+        steps=steps,
+        folder=FOLDER.value,
+        save_every=SAVE_EVERY.value,
+    )
+    if machines.is_chief:
+        print(score("hashed", model, criteo.batches(path, 4096, held_out=True)))
+        tso.export_portable(model, tf.io.gfile.join(FOLDER.value, "served"))
+
+
+def on_one_machine(path: Path) -> None:
+    steps = steps_per_epoch(path)
     train = criteo.batches(path, BATCH_SIZE.value, held_out=False)
     train = train.apply(tf.data.experimental.assert_cardinality(steps))
     held_out = criteo.batches(path, 4096, held_out=True)
 
-    stock_optimizer, our_optimizer = OPTIMIZERS[OPTIMIZER.value]
     report = []
     if BASELINE.value:
         lookup = click_model.vocabulary(train)
         tables = click_model.stock_tables(lookup, lookup.vocabulary_size(), DIM.value)
-        stock = click_model.wide_and_deep(tables, stock_optimizer, SEED.value)
+        stock = click_model.wide_and_deep(tables, OPTIMIZERS[OPTIMIZER.value][0], SEED.value)
         report.append(train_and_score("stock, full vocabulary", stock, train, held_out))
-    size = POOL_SIZE.value
-    tables = click_model.hashed_tables(size, size // 2 + 1, DIM.value, DTYPE.value)
-    model = click_model.wide_and_deep(tables, our_optimizer, SEED.value)
+    model = hashed_model()
     report.append(train_and_score("hashed", model, train, held_out))
 
     with TemporaryDirectory() as folder:
@@ -123,4 +158,4 @@ def main(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    program.run(main, criteo.generate)
+    program.run(on_cluster if os.environ.get("TF_CONFIG") else on_one_machine, criteo.generate)

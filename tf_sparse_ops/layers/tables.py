@@ -89,14 +89,16 @@ class TableLayer(KernelLayer):
         self.embeddings = shards
 
     def _add_rows(self, rows: int, initializer: Any) -> keras.Variable:
-        return self.add_weight(
-            name="embeddings",
-            shape=(rows, self._table_shape[1]),
-            initializer=initializer,
-            regularizer=self.embeddings_regularizer,
-            constraint=self.embeddings_constraint,
-            autocast=False,  # A cast would copy the whole table.
+        """`add_weight` would drop a shard's name from the path."""
+        shape = rows, self._table_shape[1]
+        # An autocast would copy the whole table.
+        table = keras.Variable(
+            initializer, shape, self.variable_dtype, autocast=False, name="embeddings"
         )
+        table.regularizer = self.embeddings_regularizer
+        table.constraint = self.embeddings_constraint
+        self._track_variable(table)
+        return table
 
     def get_config(self) -> dict[str, Any]:
         names = "output_dim", "combiner", "padding_id", "num_shards"

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import num_rows
+from tf_sparse_ops._arguments import num_rows, widen
 from tf_sparse_ops._forms import is_portable, is_traced_for_xla
 from tf_sparse_ops.ops.send_recv import send_u_recv
 from tf_sparse_ops.portable_ops.segments import first_equal
@@ -17,6 +17,12 @@ Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
 def values_of(grad: Gradient) -> tf.Tensor:
     return grad.values if isinstance(grad, tf.IndexedSlices) else grad
+
+
+def _with_values(grad: Gradient, values: tf.Tensor) -> Gradient:
+    if isinstance(grad, tf.IndexedSlices):
+        return tf.IndexedSlices(values, grad.indices, grad.dense_shape)
+    return values
 
 
 def _with_repeats_summed(grad: Gradient) -> Gradient:
@@ -96,11 +102,8 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         # A global norm needs one type, and a half-precision table sits among float32 layers.
         common = tf.float64 if any(values.dtype == tf.float64 for values in given) else tf.float32
         clipped = super()._clip_gradients([tf.cast(values, common) for values in given])
-        clipped = [tf.cast(new, old.dtype) for new, old in zip(clipped, given, strict=True)]
         return [
-            tf.IndexedSlices(values, grad.indices, grad.dense_shape)
-            if isinstance(grad, tf.IndexedSlices)
-            else values
+            _with_values(grad, tf.cast(values, grad.dtype))
             for grad, values in zip(grads, clipped, strict=True)
         ]
 
@@ -113,6 +116,9 @@ class SparseOptimizer(keras.optimizers.Optimizer):
                 _nonzero_rows(grad) if self._var_key(variable) in self._sparse_keys else grad
                 for grad, variable in zip(grads, variables, strict=True)
             ]
+        if self._distribution_strategy.num_replicas_in_sync > 1:
+            # Replicas cannot exchange bfloat16, and a sum of halves should be rounded once.
+            grads = [_with_values(grad, widen(values_of(grad))) for grad in grads]
         super()._backend_update_step(grads, variables, learning_rate)
 
 

@@ -1,37 +1,52 @@
-"""The kernels' checks, as assertions. XLA drops those, so the results are safe without them.
-
-A message is a list of pieces, since XLA refuses a graph that formats strings.
-"""
+"""The kernels' checks, as assertions. XLA drops those, so the results are safe without them."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from string import Formatter
 
+import numpy as np
 import tensorflow as tf
 
 from tf_sparse_ops._arguments import MAX_SIZE, Size, TensorLike
+from tf_sparse_ops._forms import is_portable
 
 
-def require(holds: bool | tf.Tensor, *message: TensorLike) -> AbstractContextManager[None]:
-    """What is computed inside this context waits for the check."""
-    if holds is True:
+def require(
+    holds: bool | tf.Tensor, message: str, **values: TensorLike
+) -> AbstractContextManager[None]:
+    """What is computed inside this context waits for the check. `values` fill in `message`."""
+    if _is_known_to_hold(holds):
         return nullcontext()
-    if holds is False:
-        raise tf.errors.InvalidArgumentError(None, None, " ".join(map(str, message)))
-    check = tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=message, summarize=20)
+    if tf.executing_eagerly():
+        shown = {name: np.asarray(value).tolist() for name, value in values.items()}
+        raise tf.errors.InvalidArgumentError(None, None, message.format(**shown))
+    if is_portable():  # XLA refuses a graph that formats strings.
+        data = [message, *(part for name in values for part in (f"{name} =", values[name]))]
+    else:
+        inputs = [values[name] for _, name, _, _ in Formatter().parse(message) if name]
+        data = [tf.strings.format(message.format_map(dict.fromkeys(values, "{}")), inputs)]
+    check = tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=data, summarize=20)
     context: AbstractContextManager[None] = tf.control_dependencies([check])
     return context
 
 
 def require_each(
-    holds: tf.Tensor, name: str, values: tf.Tensor, *rule: TensorLike
+    holds: tf.Tensor, name: str, elements: tf.Tensor, rule: str, **values: TensorLike
 ) -> AbstractContextManager[None]:
     """Names the first element of a list or matrix that breaks the rule."""
+    if _is_known_to_hold(holds):
+        return nullcontext()
     first = tf.argmax(tf.concat([~tf.reshape(holds, [-1]), [True]], axis=0))
-    value = tf.gather(tf.pad(tf.reshape(values, [-1]), [[0, 1]]), first)
-    if values.shape.rank == 2:
-        width = tf.shape(values, tf.int64)[1]
-        first = tf.stack([first // width, first % width])
-    return require(holds, f"`{name}`", first, "=", value, *rule)
+    values["value"] = tf.gather(tf.pad(tf.reshape(elements, [-1]), [[0, 1]]), first)
+    if elements.shape.rank != 2:
+        return require(holds, f"`{name}[{{i}}]` = {{value}} {rule}", i=first, **values)
+    width = tf.shape(elements, tf.int64)[1]
+    message = f"`{name}[{{i}}, {{j}}]` = {{value}} {rule}"
+    return require(holds, message, i=first // width, j=first % width, **values)
+
+
+def _is_known_to_hold(holds: bool | tf.Tensor) -> bool:
+    return bool(np.all(holds)) if tf.executing_eagerly() else holds is True
 
 
 def checked_index(
@@ -40,7 +55,7 @@ def checked_index(
     """`index` as int64, with -1 wherever it is ignored or outside `[0, size)`."""
     index = tf.cast(index, tf.int64)
     inside = (index >= 0) & (index < size)
-    with require_each(inside | ignored, name, index, "must be at least 0 and below", size):
+    with require_each(inside | ignored, name, index, "is not in [0, {size})", size=size):
         return tf.where(inside & tf.logical_not(ignored), index, -1)
 
 
@@ -48,7 +63,8 @@ def checked_size(name: str, size: Size) -> Size:
     if isinstance(size, int):
         return size
     size = tf.reshape(size, [])
-    with require((size >= 0) & (size <= MAX_SIZE), f"`{name}` =", size, "is not in [0, 2^31)"):
+    message = f"`{name}` = {{size}} is not in [0, {MAX_SIZE}]"
+    with require((size >= 0) & (size <= MAX_SIZE), message, size=size):
         return tf.identity(size)
 
 
@@ -61,7 +77,8 @@ def with_shape(name: str, tensor: tf.Tensor, shape: Sequence[Size] | tf.Tensor) 
     # Joined both ways round, the two have one length whatever their ranks.
     same = tf.reduce_all(tf.concat([shape, actual], 0) == tf.concat([actual, shape], 0))
     same &= tf.size(shape) == tf.size(actual)
-    with require(same, f"`{name}` must have shape", shape, "but has shape", actual):
+    message = f"`{name}` must have shape {{wanted}}, but has shape {{actual}}"
+    with require(same, message, wanted=shape, actual=actual):
         return tf.reshape(tensor, shape)
 
 

@@ -21,8 +21,11 @@ EdgeArrays = tuple[tf.Tensor, Groups, tf.Tensor, Groups]
 def checked_end(name: str, index: tf.Tensor, groups: Groups, nodes: Size) -> tf.Tensor:
     """The portable forms need no groups, but a `Graph` must still have that many nodes."""
     grouped = num_rows(groups[0]) - 1 if groups else nodes
-    message = f"the graph's `{name}` chooses among", grouped, "nodes, but the data for them has"
-    with require(not groups or grouped == nodes, *message, nodes, "rows"):
+    message = (
+        f"the graph's `{name}` chooses among {{nodes}} nodes, "
+        "but the data for them has {rows} rows"
+    )
+    with require(not groups or grouped == nodes, message, nodes=grouped, rows=nodes):
         return checked_index(name, as_list(name, index), nodes)
 
 

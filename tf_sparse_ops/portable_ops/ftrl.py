@@ -47,7 +47,7 @@ def sparse_apply_ftrl(
         ("l2_shrinkage", l2_shrinkage >= 0, ">= 0"),
     ]
     for (name, holds, rule), value in zip(rules, settings, strict=True):
-        with require(holds, f"`{name}` =", value, f"must be {rule}"):
+        with require(holds, f"`{name}` = {{value}} must be {rule}", value=value):
             indices = tf.identity(indices)
     rows = TouchedRows.of(state[0], grad, indices, tf.reduce_all([rule[1] for rule in rules]))
     stepped = next_state([rows.read(variable) for variable in state], rows.grad, settings)

@@ -105,12 +105,12 @@ def _bag_of_each_id(offsets: tf.Tensor, num_ids: Size, *, single: bool) -> tf.Te
     bounds = tf.concat([offsets, [num_ids]], axis=0)
     rises = (offsets >= tf.pad(offsets, [[1, 0]])[:-1]) & (offsets <= num_ids)
     fine = rises & ((numbers(num_rows(offsets)) > 0) | (offsets == 0))
-    rule = "breaks the rule that offsets start at 0, never fall, and do not pass", num_ids
+    rule = "breaks the rule that offsets start at 0, never fall, and do not pass {num_ids}"
     if single:
         fine &= bounds[1:] == offsets + 1
-        rule += ('; with combiner "single", each bag must hold exactly one id',)
+        rule += '; with combiner "single", each bag must hold exactly one id'
     with (
-        require_each(fine, "offsets", offsets, *rule),
+        require_each(fine, "offsets", offsets, rule, num_ids=num_ids),
         require(bounds[0] == 0, "`offsets` must start at 0, or else some `ids` belong to no bag"),
     ):
         starts = counts(tf.where(tf.reduce_all(rises), offsets, -1), num_ids + 1)

@@ -16,8 +16,8 @@ def rank_attention(
     static_shape = x.shape[:1].merge_with(table.shape[:1]).concatenate(rank_param.shape[1:])
     items, features = tf.unstack(tf.shape(x, tf.int64))
     units, pairs = tf.shape(rank_param, tf.int64)[1], tf.shape(table, tf.int64)[1] // 2
-    mismatch = f"`max_rank` = {max_rank} does not match `rank_offset`, which has", pairs, "pairs"
-    with require(not max_rank or pairs == max_rank, *mismatch):
+    mismatch = f"`max_rank` = {max_rank} does not match `rank_offset`, which has {{pairs}} pairs"
+    with require(not max_rank or pairs == max_rank, mismatch, pairs=pairs):
         table = with_shape("rank_offset", tf.cast(table, tf.int64), [items, 2 * pairs + 1])
     blocks = pairs * pairs
     rank_param = with_shape("rank_param", rank_param, [blocks * features, units])
@@ -35,8 +35,8 @@ def _products_named_by(table: tf.Tensor, items: tf.Tensor, max_rank: tf.Tensor) 
     own, ranks, rows = table[:, :1], table[:, 1::2], table[:, 2::2]
     present, inside = (own >= 1) & (ranks >= 1), (rows >= 0) & (rows < items)
     fine = _interleaved(own <= max_rank, ranks <= max_rank, inside | ~present)
-    rule = "must be a rank of at most", max_rank, "or a row that is at least 0 and below", items
-    with require_each(fine, "rank_offset", table, *rule):
+    rule = "is a rank above `max_rank` = {max_rank}, or a row that is not in [0, {items})"
+    with require_each(fine, "rank_offset", table, rule, max_rank=max_rank, items=items):
         used = present & inside & (own <= max_rank) & (ranks <= max_rank)
         return tf.where(used, ((own - 1) * max_rank + ranks - 1) * items + rows, -1)
 

@@ -20,7 +20,7 @@ def sparse_apply_rowwise_adagrad(
     key: tf.Tensor,
     stream: tf.Tensor,
 ) -> None:
-    with require(lr > 0, "`lr` =", lr, "must be > 0"):
+    with require(lr > 0, "`lr` = {lr} must be > 0", lr=lr):
         rows = TouchedRows.of(var, grad, indices, lr > 0)
     dtype = rows.grad.dtype
     squares = tf.reduce_mean(tf.square(rows.grad), axis=1, keepdims=True)

@@ -1,0 +1,122 @@
+"""One task of the clusters in test_clusters.py. The chief writes what it saw to a folder."""
+
+import contextlib
+import json
+import os
+import socket
+import struct
+import sys
+import threading
+from multiprocessing.connection import Client, Listener
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tf_sparse_ops as tso
+from python.examples import cluster
+from tf_sparse_ops import layers
+
+DIM, IDS_PER_BAG, STEPS, BATCH_SIZE = 16, 4, 3, 16
+SMALL, LARGE = 2**15, 2**19
+
+
+def table_model(rows):
+    ids = keras.Input([IDS_PER_BAG], dtype="int64")
+    vectors = [
+        layers.EmbeddingBag(rows, DIM, "mean", num_shards=2, name="plain")(ids),
+        layers.HashedEmbeddingBag(rows * DIM, DIM, "max", padding_id=0, name="whole")(ids),
+        keras.ops.sum(layers.HashedFields(rows * DIM, DIM, num_shards=2)(ids), axis=1),
+    ]
+    model = keras.Model(ids, keras.layers.Dense(1)(keras.ops.concatenate(vectors, axis=1)))
+    optimizers = keras.optimizers.OptimizerMap(
+        tso.optimizers.Ftrl(0.3), {"plain/.*": tso.optimizers.RowwiseAdagrad(0.1, 0.1)}
+    )
+    model.compile(keras.optimizers.MultiOptimizer(optimizers), "mse")
+    return model
+
+
+def with_fixed_weights(model):
+    rng = np.random.default_rng(0)
+    model.set_weights([rng.normal(scale=0.1, size=weight.shape) for weight in model.weights])
+    return model
+
+
+def examples(count, high):
+    rng = np.random.default_rng(1)
+    return rng.integers(high, size=(count, IDS_PER_BAG)), rng.normal(size=count).astype("float32")
+
+
+def trainer(machines, model, data, batch_size):
+    def batches(size):
+        return tf.data.Dataset.from_tensor_slices(data).repeat().batch(size, drop_remainder=True)
+
+    step, stream = machines.step_of(model), machines.stream(batches, batch_size, 0)
+    return lambda count: machines.run(step, stream, count)
+
+
+def bytes_through_own_sockets():
+    """Sent and received, as Linux counts them in `tcp_info`."""
+    total = 0
+    for name in os.listdir("/proc/self/fd"):  # noqa: PTH208
+        with (
+            contextlib.suppress(OSError),
+            socket.fromfd(int(name), socket.AF_INET, socket.SOCK_STREAM) as copy,
+        ):
+            info = copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136)
+            total += sum(struct.unpack_from("QQ", info, 120))
+    return total
+
+
+def meter_of(server):
+    return f"\0tso-meter-{server}"
+
+
+def report_bytes(server):
+    with Listener(meter_of(server)) as listener:
+        while True:
+            with listener.accept() as connection:
+                connection.send(bytes_through_own_sockets())
+
+
+def bytes_moved(servers):
+    """To and from the parameter servers, or else this worker."""
+    total = 0 if servers else bytes_through_own_sockets()
+    for server in servers:
+        with Client(meter_of(server)) as connection:
+            total += connection.recv()
+    return total
+
+
+def bytes_per_step(machines, servers, rows, batch_size):
+    with machines.strategy.scope():
+        model = table_model(rows)
+    train = trainer(machines, model, examples(batch_size, SMALL), batch_size)
+    train(2)  # The first step sends the graph.
+    before = bytes_moved(servers)
+    train(10)
+    return (bytes_moved(servers) - before) // 10
+
+
+def main(folder):
+    config = json.loads(os.environ["TF_CONFIG"])
+    servers = config["cluster"].get("ps", [])
+    if config["task"]["type"] == "ps":
+        own = servers[config["task"]["index"]]
+        threading.Thread(target=report_bytes, args=[own], daemon=True).start()
+    machines = cluster.join()
+
+    with machines.strategy.scope():
+        model = with_fixed_weights(table_model(50))
+    trainer(machines, model, examples(STEPS * BATCH_SIZE, 30), BATCH_SIZE)(STEPS)
+    np.savez(folder / "weights_{type}_{index}".format(**config["task"]), *model.get_weights())
+    cases = {"base": (SMALL, 256), "large_table": (LARGE, 256), "large_batch": (SMALL, 1024)}
+    seen = {name: bytes_per_step(machines, servers, *case) for name, case in cases.items()}
+    seen["devices"] = {weight.path: weight.value.device for weight in model.weights}
+    if machines.is_chief:
+        (folder / "seen.json").write_text(json.dumps(seen))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
