@@ -20,7 +20,17 @@ PROGRAM_TESTS = [
     "test_examples.py",
 ]
 
-SLOW_TESTS = ["test_real_data.py"]
+SLOW_TESTS = [
+    "test_clusters.py",
+    "test_real_data.py",
+]
+
+# The tests of ops, which forms.py reruns over the portable forms.
+OP_TESTS = [file for file in KERNEL_TESTS if file != "test_determinism.py"] + [
+    "test_graph.py",
+    "test_hashed_bag_inputs.py",
+    "test_shards.py",
+]
 
 [pytest_test(
     name = "kernels_" + simd,
@@ -28,8 +38,21 @@ SLOW_TESTS = ["test_real_data.py"]
     files = KERNEL_TESTS,
 ) for simd in SIMD_LEVELS]
 
+[pytest_test(
+    name = "portable_" + form,
+    timeout = "eternal",
+    args = ["--form=" + form],
+    files = OP_TESTS,
+    tags = ["slow"],
+) for form in [
+    "eager",
+    "graph",
+    "xla",
+]]
+
 pytest_test(
     name = "package",
+    data = ["saved_files.py"] + glob(["saved/**"]),
     files = glob(
         ["test_*.py"],
         exclude = KERNEL_TESTS + PROGRAM_TESTS + SLOW_TESTS,
@@ -45,7 +68,21 @@ pytest_test(
 
 pytest_test(
     name = "real_data",
-    files = SLOW_TESTS,
+    files = ["test_real_data.py"],
     tags = ["slow"],
+    deps = ["//python:examples"],
+)
+
+pytest_test(
+    name = "clusters",
+    data = [
+        "cluster_task.py",
+        "local_cluster.py",
+    ],
+    files = ["test_clusters.py"],
+    tags = [
+        "exclusive",
+        "slow",
+    ],
     deps = ["//python:examples"],
 )

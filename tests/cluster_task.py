@@ -92,6 +92,7 @@ def bytes_moved(servers):
 def bytes_per_step(machines, servers, rows, batch_size):
     with machines.strategy.scope():
         model = table_model(rows)
+    # In the large plain table, these ids leave the second shard without a gradient row.
     train = trainer(machines, model, examples(batch_size, SMALL), batch_size)
     train(2)  # The first step sends the graph.
     before = bytes_moved(servers)

@@ -15,6 +15,10 @@ DEVICES = (
     if tso.build_info()["cuda"] and tf.config.list_physical_devices("GPU")
     else ["CPU"]
 )
+# A second device for `MirroredStrategy`. TensorFlow fixes its devices at the first op.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
 
 
 def pytest_addoption(parser):

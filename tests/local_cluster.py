@@ -55,7 +55,9 @@ def local_cluster(jobs, *args):
             environment = child_environment(
                 TF_CONFIG=json.dumps(config),
                 CUDA_VISIBLE_DEVICES="",
+                PYTHONFAULTHANDLER="1",
                 PYTHONUNBUFFERED="1",
+                TF_CPP_MIN_LOG_LEVEL="0",
                 TMPDIR=str(folder),  # A killed task cannot clean up.
                 no_grpc_proxy="127.0.0.1",
             )

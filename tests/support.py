@@ -22,6 +22,14 @@ every_float = pytest.mark.parametrize("dtype", FLOAT_TYPES, ids=lambda dtype: dt
 _RELATIVE = {tf.float16: 2.0**-11, tf.bfloat16: 2.0**-8, tf.float32: 2.0**-24, tf.float64: 0}
 
 
+def affordable(rng, cases):
+    """All the cases, or two at random where each costs a trace or a compilation."""
+    cases = list(cases)
+    if forms.current in ("native", "eager"):
+        return cases
+    return [cases[index] for index in rng.permutation(len(cases))[:2]]
+
+
 def to_numpy(value):
     """As float64, with a sparse gradient made dense."""
     return tf.convert_to_tensor(value).numpy().astype(np.float64)

@@ -4,6 +4,7 @@ import reference
 import tensorflow as tf
 from support import (
     WIDTHS,
+    affordable,
     assert_close,
     assert_derivatives_match_differences,
     assert_equal,
@@ -25,7 +26,7 @@ import tf_sparse_ops as tso
 def test_matches_a_loop(rng, dtype, count):
     dst = rng.zipf(1.5, count) % 9
     graph = tso.Graph(np.zeros_like(dst), dst, 1, 11)
-    for shape in [[], [0], [2, 3], *([width] for width in WIDTHS[:5])]:
+    for shape in affordable(rng, [[], [0], [2, 3], *([width] for width in WIDTHS[:5])]):
         scores, upstream = (normal(rng, [count, *shape], dtype) for _ in range(2))
         expected = reference.edge_softmax(to_numpy(scores), dst, to_numpy(upstream))
         for function in (lambda scores: tso.edge_softmax(scores, dst), graph.edge_softmax):

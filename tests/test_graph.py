@@ -63,6 +63,7 @@ def test_bad_input_is_named():
         tso.layers.SendRecv()(tf.constant(X), tf.constant(SRC))
 
 
+@pytest.mark.native("the portable forms do not read the groups")
 @pytest.mark.parametrize(
     ("field", "values", "message"),
     [

@@ -8,6 +8,7 @@ import reference
 import tensorflow as tf
 from support import (
     WIDTHS,
+    affordable,
     assert_close,
     assert_derivatives_match_differences,
     assert_equal,
@@ -88,14 +89,15 @@ def test_float32_equals_a_plain_loop_bit_for_bit(rng, combiner, hash):
 @pytest.mark.parametrize("rows", [5, 3000], ids=["crowded", "roomy"])
 def test_matches_a_loop_at_awkward_widths(rng, dtype, combiner, rows):
     blocks = itertools.cycle([[], [2], [16], [1], [5], [40]])
-    for case, dim in enumerate(WIDTHS * max(2, 6 // len(WIDTHS))):
+    shapes = zip(WIDTHS * max(2, 6 // len(WIDTHS)), blocks, strict=False)
+    for case, (dim, block) in affordable(rng, enumerate(shapes)):
         ids, offsets = random_bags(
             rng, [1] * 20 if combiner == "single" else rng.integers(6, size=9), high=8
         )
         weighted = combiner != "max" and case % 2
         check_against_loop(
             rng,
-            normal(rng, [rows, *next(blocks)], dtype),
+            normal(rng, [rows, *block], dtype),
             ids.astype(np.int32) - 3 if case % 3 else (ids - 3) * 2**60,
             offsets,
             dim,

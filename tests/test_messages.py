@@ -1,6 +1,7 @@
 """send_ue_recv and send_uv, from index lists and from a Graph."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import reference
 import tensorflow as tf
 from support import (
     WIDTHS,
+    affordable,
     assert_close,
     assert_derivatives_match_differences,
     assert_equal,
@@ -111,9 +113,8 @@ def test_agrees_with_paddle(shared):
 @every_float
 @pytest.mark.parametrize("message_op", MESSAGE_OPS)
 def test_send_ue_recv_matches_a_loop(rng, dtype, message_op):
-    for reduction in REDUCTIONS:
-        for shapes in BROADCASTS[:7]:
-            check_ue(rng, shapes, dtype, message_op, *reduction)
+    for reduction, shapes in affordable(rng, product(REDUCTIONS, BROADCASTS[:7])):
+        check_ue(rng, shapes, dtype, message_op, *reduction)
 
 
 @every_float
@@ -128,14 +129,14 @@ def test_awkward_widths(rng, dtype):
 @every_float
 @pytest.mark.parametrize("message_op", [*MESSAGE_OPS, "dot"])
 def test_send_uv_matches_a_loop(rng, dtype, message_op):
-    for shapes in BROADCASTS[message_op == "dot" :]:
+    for shapes in affordable(rng, BROADCASTS[message_op == "dot" :]):
         check_uv(rng, shapes, dtype, message_op)
 
 
 @pytest.mark.parametrize("count", [0, 10_000])
 def test_no_edges_and_long_runs(rng, count):
     for reduction in REDUCTIONS:
-        for shapes in BROADCASTS[2], *BROADCASTS[7:]:
+        for shapes in affordable(rng, [BROADCASTS[2], *BROADCASTS[7:]]):
             check_ue(rng, shapes, tf.float64, "div", *reduction, count=count)
     check_uv(rng, BROADCASTS[2], tf.float64, "dot", count=count)
 

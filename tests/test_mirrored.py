@@ -11,11 +11,6 @@ import tf_sparse_ops as tso
 from tf_sparse_ops import layers
 from tf_sparse_ops.optimizers import Ftrl, LossScaleOptimizer, RowwiseAdagrad
 
-# TensorFlow fixes its devices at the first op, so this file runs in a process of its own.
-tf.config.set_logical_device_configuration(
-    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
-)
-
 
 @pytest.fixture(scope="module")
 def strategy():
@@ -82,6 +77,16 @@ def test_replicas_round_and_clip_alike_and_the_model_exports(rng, tmp_path, stra
     tso.export_portable(model, tmp_path)
     loaded = tf.saved_model.load(tmp_path)
     assert_equal(loaded.serve(ids), to_numpy(model(ids)))
+
+
+def test_a_shard_that_no_replica_looks_up_keeps_its_bits(strategy):
+    with strategy.scope():
+        bag = layers.EmbeddingBag(8, 1, num_shards=2)
+        model = keras.Sequential([keras.Input([1], dtype="int64"), bag])
+        model.compile(Ftrl(0.3), "mse")
+    before = np.concatenate(model.get_weights())
+    model.fit(np.array([[1], [2]]), np.ones(2), verbose=0)
+    assert np.flatnonzero(np.concatenate(model.get_weights()) != before).tolist() == [1, 2]
 
 
 def test_an_overflow_on_one_replica_skips_the_step_on_all(strategy):

@@ -6,6 +6,7 @@ import reference
 import tensorflow as tf
 from support import (
     WIDTHS,
+    affordable,
     assert_close,
     assert_derivatives_match_differences,
     assert_equal,
@@ -84,7 +85,7 @@ def test_agrees_with_paddle(shared):
 @every_float
 @every_reduce_op
 def test_matches_a_loop_at_awkward_widths(rng, dtype, reduce_op):
-    for shape in [[], [2, 3], [20], *([width] for width in WIDTHS)]:
+    for shape in affordable(rng, [[], [2, 3], [20], *([width] for width in WIDTHS)]):
         src, dst = rng.integers(10, size=45, dtype=np.int32), rng.integers(13, size=45)
         check_against_loop(rng, normal(rng, [10, *shape], dtype), src, dst, reduce_op, 14)
 

@@ -1,11 +1,12 @@
 """What the gradient functions of our ops share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-Gradients = list[tf.Tensor | tf.IndexedSlices | None]
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
+Gradients = list[Gradient | None]
 GradientFunction = Callable[..., Gradients]
 
 

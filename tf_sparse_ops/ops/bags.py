@@ -113,7 +113,9 @@ def _from_sparse(ids: tf.SparseTensor, weights: tf.SparseTensor | None, combiner
     arguments.check_rank("ids", ids, 2)
     static_shape, shape = ids.shape.with_rank(2), ids.dense_shape
     inside = (ids.indices >= 0) & (ids.indices < shape)
-    with require_each(inside, "ids.indices", ids.indices, "is outside the shape {shape}", shape=shape):
+    with require_each(
+        inside, "ids.indices", ids.indices, "is outside the shape {shape}", shape=shape
+    ):
         ids = in_row_order(ids)
     if weights is not None:
         weights = in_row_order(weights)

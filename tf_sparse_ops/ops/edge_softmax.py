@@ -4,8 +4,8 @@ import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike, num_rows
-from tf_sparse_ops._gradients import Gradients, gradient_of
 from tf_sparse_ops._forms import is_portable
+from tf_sparse_ops._gradients import Gradients, gradient_of
 from tf_sparse_ops._library import raw_ops
 from tf_sparse_ops.ops.edges import Edges
 from tf_sparse_ops.ops.send_recv import send_u_recv

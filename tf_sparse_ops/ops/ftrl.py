@@ -9,6 +9,7 @@ from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops._replicas import summed_over_replicas
 from tf_sparse_ops._tf_internals import local_copy
 from tf_sparse_ops.portable_ops import ftrl as portable
 from tf_sparse_ops.portable_ops.ftrl import FtrlSettings
@@ -68,10 +69,12 @@ def sparse_apply_ftrl(
         _step(state, grad, indices, settings)
     elif tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context():
         rows = tf.IndexedSlices(grad, indices, tf.constant(var.shape.as_list(), tf.int64))
-        rows = tf.distribute.get_replica_context().all_reduce("sum", rows)
+        (rows,) = summed_over_replicas([rows])
         _step(state, rows.values, rows.indices, settings)
     else:
-        var.distribute_strategy.extended.update(var, lambda _: _step(state, grad, indices, settings))
+        var.distribute_strategy.extended.update(
+            var, lambda _: _step(state, grad, indices, settings)
+        )
 
 
 def _step(

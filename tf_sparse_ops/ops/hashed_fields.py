@@ -11,7 +11,6 @@ from tf_sparse_ops.ops.hashed_bag import as_int64, hashed_embedding_bag
 from tf_sparse_ops.portable_ops.hashing import GOLDEN_RATIO, seed_key
 
 
-
 def hashed_fields(
     pool: TensorLike,
     ids: TensorLike,

@@ -3,10 +3,11 @@
 import keras
 import tensorflow as tf
 
+from tf_sparse_ops._gradients import Gradient
 from tf_sparse_ops._keras import serializable
 from tf_sparse_ops._tf_internals import local_copy
 from tf_sparse_ops.ops.ftrl import FTRL_TYPES, sparse_apply_ftrl
-from tf_sparse_ops.optimizers.sparse import Gradient, SparseOptimizer
+from tf_sparse_ops.optimizers.sparse import SparseOptimizer
 from tf_sparse_ops.portable_ops import ftrl as portable
 from tf_sparse_ops.portable_ops.ftrl import FtrlSettings
 

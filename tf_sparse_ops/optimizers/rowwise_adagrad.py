@@ -8,11 +8,12 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._keras import serializable
 from tf_sparse_ops._forms import is_portable
+from tf_sparse_ops._gradients import Gradient
+from tf_sparse_ops._keras import serializable
 from tf_sparse_ops._library import raw_ops
 from tf_sparse_ops._tf_internals import local_copy
-from tf_sparse_ops.optimizers.sparse import Gradient, SparseOptimizer
+from tf_sparse_ops.optimizers.sparse import SparseOptimizer
 from tf_sparse_ops.portable_ops import rowwise_adagrad as portable
 
 

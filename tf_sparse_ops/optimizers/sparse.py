@@ -2,17 +2,17 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import num_rows, widen
+from tf_sparse_ops._arguments import num_rows
 from tf_sparse_ops._forms import is_portable, is_traced_for_xla
+from tf_sparse_ops._gradients import Gradient
+from tf_sparse_ops._replicas import summed_over_replicas
 from tf_sparse_ops.ops.send_recv import send_u_recv
 from tf_sparse_ops.portable_ops.segments import first_equal
-
-Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
 
 def values_of(grad: Gradient) -> tf.Tensor:
@@ -116,10 +116,13 @@ class SparseOptimizer(keras.optimizers.Optimizer):
                 _nonzero_rows(grad) if self._var_key(variable) in self._sparse_keys else grad
                 for grad, variable in zip(grads, variables, strict=True)
             ]
-        if self._distribution_strategy.num_replicas_in_sync > 1:
-            # Replicas cannot exchange bfloat16, and a sum of halves should be rounded once.
-            grads = [_with_values(grad, widen(values_of(grad))) for grad in grads]
         super()._backend_update_step(grads, variables, learning_rate)
+
+    def _all_reduce_sum_gradients(
+        self, grads_and_vars: Sequence[tuple[Gradient, tf.Variable]]
+    ) -> list[tuple[Gradient, tf.Variable]]:
+        grads, variables = zip(*grads_and_vars, strict=True)
+        return list(zip(summed_over_replicas(grads), variables, strict=True))
 
 
 def _nonzero_rows(grad: Gradient) -> tf.IndexedSlices:

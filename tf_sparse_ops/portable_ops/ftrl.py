@@ -29,10 +29,17 @@ def next_state(
         tf.cast(tf.convert_to_tensor(value), lr.dtype) for value in (*state, grad)
     )
     new_accum = accum + tf.square(grad)
-    after = new_accum**-lr_power
-    linear += grad + 2 * l2_shrinkage * var - (after - accum**-lr_power) / lr * var
+    after = _raised(new_accum, -lr_power)
+    linear += grad + 2 * l2_shrinkage * var - (after - _raised(accum, -lr_power)) / lr * var
     var = tf.math.divide_no_nan(tf.clip_by_value(linear, -l1, l1) - linear, after / lr + 2 * l2)
     return [tf.cast(value, state[0].dtype) for value in (var, new_accum, linear)]
+
+
+def _raised(x: tf.Tensor, power: TensorLike) -> tf.Tensor:
+    """The step subtracts two of these, which magnifies the larger error of `pow`."""
+    if isinstance(power, int | float):
+        return tf.sqrt(x) if power == 0.5 else x**power
+    return tf.where(power == 0.5, tf.sqrt(x), x**power)
 
 
 def sparse_apply_ftrl(

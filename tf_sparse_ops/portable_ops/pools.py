@@ -7,7 +7,14 @@ import tensorflow as tf
 
 from tf_sparse_ops._arguments import Size, num_rows, widen
 from tf_sparse_ops._tf_internals import int64_shape
-from tf_sparse_ops.portable_ops.segments import as_matrix, counts, first_equal, numbers, replace, take
+from tf_sparse_ops.portable_ops.segments import (
+    as_matrix,
+    counts,
+    first_equal,
+    numbers,
+    replace,
+    take,
+)
 
 Reader = Callable[[tf.Tensor], tf.Tensor]
 """From a list of pool rows to their contents, in the type that sums are kept in."""
