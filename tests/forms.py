@@ -51,25 +51,25 @@ def in_form(function, form=None):
             with tso.portable():
                 return function(*args, **kwargs)
         given = dict(enumerate(args)) | kwargs
-        strings = isinstance(kwargs.get("padding_id"), str) or any(map(_has_strings, given.values()))
-        if form == "xla" and strings:
+        if form == "xla" and any(map(_has_strings, given.values())):
             pytest.skip("XLA has no strings")
-        fed = {str(key): value for key, value in given.items() if _is_fed(value)}
-        fixed = {key: value for key, value in given.items() if str(key) not in fed}
+        # An op converts an array to the type of its variables, but refuses such a tensor.
+        kinds = "iu" if any(isinstance(value, tf.Variable) for value in given.values()) else "iuf"
+        fed = {name: value for name, value in given.items() if _is_fed(value, kinds)}
+        fixed = {name: value for name, value in given.items() if name not in fed}
 
-        def body(fed):
-            values = {key: fed.get(str(key), fixed.get(key)) for key in [*fixed, *fed_keys]}
+        def body(tensors):
+            values = fixed | dict(zip(fed, tensors, strict=True))
             positional = [values.pop(index) for index in range(len(args))]
             with tso.portable():
                 output = function(*positional, **values)
             assert_is_stock(tf.compat.v1.get_default_graph())
             return output
 
-        fed_keys = [key for key in given if str(key) in fed]
-        key = function, form, tuple(fed), *((name, _identity(value)) for name, value in fixed.items())
+        key = function, form, tuple(fed), tuple(fixed), _identity(list(fixed.values()))
         if key not in _traces:
             _traces[key] = tf.function(body, jit_compile=form == "xla", autograph=False)
-        return _traces[key](fed)
+        return _traces[key](list(fed.values()))
 
     return call
 
@@ -78,9 +78,11 @@ def assert_is_stock(graph):
     assert "Tso>" not in {op.type[:4] for op in graph.get_operations()}
 
 
-def _is_fed(value):
+def _is_fed(value, array_kinds):
     if isinstance(value, np.ndarray):
-        return value.size > 0 and value.dtype.kind in "iuf"
+        return value.size > 0 and value.dtype.kind in array_kinds
+    if isinstance(value, tf.RaggedTensor) and value.flat_values.shape == [0]:
+        return False  # Only as a constant may an empty list have any type.
     leaves = tf.nest.flatten(value, expand_composites=True)
     leaves = [leaf for leaf in leaves if leaf is not None]
     is_variable = any(isinstance(leaf, tf.Variable) for leaf in tf.nest.flatten(value))

@@ -57,7 +57,9 @@ def checkpoint_of(model):
 def saved_model_of(model):
     def train(inputs, labels):
         with tf.GradientTape() as tape:
-            loss = model.optimizer.scale_loss(model.compute_loss(y=labels, y_pred=call(inputs, True)))
+            loss = model.optimizer.scale_loss(
+                model.compute_loss(y=labels, y_pred=call(inputs, True))
+            )
         model.optimizer.apply(tape.gradient(loss, model.trainable_weights))
 
     def call(inputs, training=False):

@@ -84,7 +84,8 @@ def assert_derivatives_match_differences(function, inputs, rng, order=2):
         # Not linear, so that the upstream gradient depends on the inputs too.
         return tf.reduce_sum(upstream * tf.sin(function(*values)))
 
-    for _ in range(order):
+    # TensorFlow has no third derivative of `tf.pad` under XLA.
+    for _ in range(min(order, 2) if forms.current == "xla" else order):
         directions = [normal(rng, value.shape) for value in inputs]
         step = 1e-6
         ahead, behind = (

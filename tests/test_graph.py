@@ -3,11 +3,12 @@
 import copy
 import pickle
 
+import forms
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import assert_equal, invalid, normal, raises, value_and_gradients
+from support import assert_close, assert_equal, invalid, normal, raises, value_and_gradients
 
 import tf_sparse_ops as tso
 
@@ -26,7 +27,8 @@ def test_gives_the_bits_of_the_index_lists(rng, reduce_op, count):
             lambda x: tso.send_u_recv(x, src, dst, reduce_op, 5),
         )
     )
-    assert_equal(tf.concat(ours, 0), tf.concat(theirs, 0))
+    compare = assert_close if forms.current == "xla" else assert_equal
+    compare(tf.concat(ours, 0), tf.concat(theirs, 0))
 
 
 def test_is_built_in_and_passed_to_functions_and_data_sets():

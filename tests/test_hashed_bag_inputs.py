@@ -192,7 +192,7 @@ def test_weights_in_another_layout_are_refused(wrap, form):
 
 
 def test_a_sparse_id_outside_its_shape_is_refused():
-    with invalid("`ids.indices[1, 0]` = 2 is outside the shape [2"):
+    with invalid("`ids.indices[1, 0]` = 2 is outside [2"):
         bag(tf.SparseTensor([[0, 0], [2, 0]], [5, 6], [2, 1]))
 
 

@@ -79,11 +79,16 @@ def test_replicas_round_and_clip_alike_and_the_model_exports(rng, tmp_path, stra
     assert_equal(loaded.serve(ids), to_numpy(model(ids)))
 
 
-def test_a_shard_that_no_replica_looks_up_keeps_its_bits(strategy):
+@pytest.mark.parametrize(
+    "make_optimizer",
+    [keras.optimizers.SGD, lambda: Ftrl(0.3), lambda: LossScaleOptimizer(Ftrl(0.3, clipnorm=1.0))],
+    ids=["stock", "ftrl", "clipped"],
+)
+def test_a_shard_that_no_replica_looks_up_keeps_its_bits(strategy, make_optimizer):
     with strategy.scope():
         bag = layers.EmbeddingBag(8, 1, num_shards=2)
         model = keras.Sequential([keras.Input([1], dtype="int64"), bag])
-        model.compile(Ftrl(0.3), "mse")
+        model.compile(make_optimizer(), "mse")
     before = np.concatenate(model.get_weights())
     model.fit(np.array([[1], [2]]), np.ones(2), verbose=0)
     assert np.flatnonzero(np.concatenate(model.get_weights()) != before).tolist() == [1, 2]

@@ -109,6 +109,12 @@ def test_under_xla_a_bad_index_contributes_nothing(rng, function):
         assert_close(result, to_numpy(expected))
 
 
+def test_under_xla_a_sparse_id_outside_its_shape_contributes_nothing():
+    ids = tf.SparseTensor([[1, 0], [2, 0], [0, 0], [0, -1]], [0, 1, 2, 3], [2, 1])
+    out = compiled(tso.embedding_bag)(tf.constant([[1.0], [2], [4], [8]]), ids)
+    assert_equal(out, [[4], [1]])
+
+
 def test_under_xla_a_bad_pair_contributes_nothing_to_rank_attention():
     table = tf.constant([[1, 1, 0, 2, 9], [3, 1, 0, 2, 1], [2, 3, 0, 2, 0]])
     out = compiled(tso.rank_attention)(tf.ones([3, 1]), table, tf.constant([[1.0], [2], [4], [8]]))

@@ -98,8 +98,9 @@ def test_a_served_model_names_a_bad_id_and_has_gradients(tmp_path):
     served = tf.saved_model.load(tmp_path)
     with tf.GradientTape() as tape:
         out = served.serve([[0, 2], [2, 1]])
-    assert_close(tape.gradient(out, served.variables[0], tf.constant([[5.0], [7.0]])), [[0], [7], [5]])
-    with invalid("[`ids[{i}]` = {value} is not in [0, {size})] [i =] [1] [size =] [3] [value =] [3]"):
+    grad = tape.gradient(out, served.variables[0], tf.constant([[5.0], [7.0]]))
+    assert_close(grad, [[0], [7], [5]])
+    with invalid("`ids[{i}]` = {value} is not in [0, {size})] [i =] [1] [size =] [3]"):
         served.serve([[0, 3]])
 
 

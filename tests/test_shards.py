@@ -18,7 +18,6 @@ from support import (
     traced,
     value_and_gradients,
 )
-
 from tensorflow.python.distribute.sharded_variable import ShardedVariable
 
 import tf_sparse_ops as tso

@@ -136,6 +136,8 @@ def test_the_stream_is_tensorflows_when_the_counter_carries(rng, counter, shape)
         x, random_words(tf.constant(shape, tf.int32), key, counter), np.int8
     )
     assert_equal(tso.stochastic_cast_with_key(x, "INT8", key, counter), expected)
+    in_graph = traced(lambda x: tso.stochastic_cast_with_key(x, "int8", key, counter), x)
+    assert_equal(in_graph, expected)
 
 
 @pytest.mark.parametrize("seed", [[1, 2], [-1, -7], [2**40, -(2**50)]])
@@ -197,7 +199,7 @@ def test_static_shapes_are_kept():
         ({"alg": tf.random.Algorithm.THREEFRY}, ValueError, "'philox', 'auto_select'"),
         ({"alg": 7}, ValueError, "`alg` = 7 is not one of 'philox'"),
         ({"dtype": "foo"}, ValueError, "`dtype` = 'foo' is not one of 'int8'"),
-        ({"key": [-1]}, (TypeError, ValueError), "`key`"),
+        ({"key": [-1]}, ValueError, "`key` = -1 is not in"),
         ({"dtype": tf.int64}, TypeError, "`dtype` must be int8"),
         (
             {"x": tf.ones([1], tf.float16), "dtype": tf.bfloat16},

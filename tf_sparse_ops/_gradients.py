@@ -10,6 +10,16 @@ Gradients = list[Gradient | None]
 GradientFunction = Callable[..., Gradients]
 
 
+def values_of(grad: Gradient) -> tf.Tensor:
+    return grad.values if isinstance(grad, tf.IndexedSlices) else grad
+
+
+def with_values(grad: Gradient, values: tf.Tensor) -> Gradient:
+    if isinstance(grad, tf.IndexedSlices):
+        return tf.IndexedSlices(values, grad.indices, grad.dense_shape)
+    return values
+
+
 def gradient_of(op_name: str) -> Callable[[GradientFunction], GradientFunction]:
     """Registers a function that takes dense gradients, and returns those of the first inputs."""
 

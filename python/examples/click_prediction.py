@@ -8,13 +8,11 @@ With `TF_CONFIG` set, it is one task of a cluster that trains the hashed model: 
 import os
 import statistics
 import time
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 from absl import app, flags, logging
 

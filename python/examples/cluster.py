@@ -5,13 +5,14 @@ Keras's `fit` runs under neither of TensorFlow's strategies for several machines
 
 import abc
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 from absl import logging
 
+Stream: TypeAlias = tf.distribute.DistributedIterator
 Batches = Callable[[int], tf.data.Dataset]
 """From a batch size to an endless stream of full batches, which is the same on every machine."""
 
@@ -21,11 +22,11 @@ class Cluster(abc.ABC):
         self.strategy, self.is_chief, self.num_shards = strategy, is_chief, num_shards
 
     @abc.abstractmethod
-    def stream(self, batches: Batches, batch_size: int, steps_done: int) -> Iterator[Any]:
+    def stream(self, batches: Batches, batch_size: int, steps_done: int) -> Stream:
         """Gives each worker its share of the batches that are still to come."""
 
     @abc.abstractmethod
-    def run(self, step: Callable[..., None], stream: Iterator[Any], count: int) -> None:
+    def run(self, step: Callable[..., None], stream: Stream, count: int) -> None:
         """Takes `count` steps, and returns when they are done."""
 
     def step_of(self, model: keras.Model) -> Callable[..., None]:
@@ -39,7 +40,7 @@ class Cluster(abc.ABC):
                 loss = tf.nn.compute_average_loss(losses)
             model.optimizer.apply(tape.gradient(loss, weights), weights)
 
-        def step(stream: Iterator[Any]) -> None:
+        def step(stream: Stream) -> None:
             self.strategy.run(on_replica, next(stream))
 
         traced: Callable[..., None] = tf.function(step, autograph=False)
@@ -79,7 +80,7 @@ class Cluster(abc.ABC):
 class MirroredWorkers(Cluster):
     """Every worker holds the whole model, and all take each step together."""
 
-    def stream(self, batches: Batches, batch_size: int, steps_done: int) -> Iterator[Any]:
+    def stream(self, batches: Batches, batch_size: int, steps_done: int) -> Stream:
         def share(context: tf.distribute.InputContext) -> tf.data.Dataset:
             data = batches(context.get_per_replica_batch_size(batch_size))
             data = data.skip(steps_done * context.num_replicas_in_sync)
@@ -87,7 +88,7 @@ class MirroredWorkers(Cluster):
 
         return iter(self.strategy.distribute_datasets_from_function(share))
 
-    def run(self, step: Callable[..., None], stream: Iterator[Any], count: int) -> None:
+    def run(self, step: Callable[..., None], stream: Stream, count: int) -> None:
         for _ in range(count):
             step(stream)
 
@@ -101,14 +102,14 @@ class ParameterServers(Cluster):
         self._num_workers = tasks.num_tasks("worker")
         self._coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
 
-    def stream(self, batches: Batches, batch_size: int, steps_done: int) -> Iterator[Any]:
+    def stream(self, batches: Batches, batch_size: int, steps_done: int) -> Stream:
         def share() -> tf.data.Dataset:
             worker = tf.distribute.coordinator.experimental_get_current_worker_index()
             return batches(batch_size).skip(steps_done).shard(self._num_workers, worker)
 
         return iter(self._coordinator.create_per_worker_dataset(share))
 
-    def run(self, step: Callable[..., None], stream: Iterator[Any], count: int) -> None:
+    def run(self, step: Callable[..., None], stream: Stream, count: int) -> None:
         for _ in range(count):
             self._coordinator.schedule(step, (stream,))
         self._coordinator.join()

@@ -137,7 +137,8 @@ class PaddingMask(keras.Operation):
         if isinstance(ids, tf.RaggedTensor):
             return ids.with_flat_values(self.call(ids.flat_values))
         if isinstance(ids, tf.SparseTensor):
-            kept = in_row_order(ids.with_values(self.call(ids.values)))
+            indices, values = in_row_order(ids)
+            kept = tf.SparseTensor(indices, self.call(values), ids.dense_shape)
             return tf.ensure_shape(tf.sparse.to_dense(kept), ids.shape)
         return tf.not_equal(tf.cast(as_ids("ids", ids), tf.int64), as_padding(self.padding_id))
 

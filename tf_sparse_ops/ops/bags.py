@@ -11,6 +11,7 @@ from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops.ops.send_recv import send_u_recv
 from tf_sparse_ops.portable_ops import sparse as portable
 from tf_sparse_ops.portable_ops.checks import require_each
+from tf_sparse_ops.portable_ops.segments import counts
 
 COMBINERS = ("sum", "mean", "sqrtn", "max", "single")
 
@@ -101,9 +102,12 @@ def _from_ragged(ids: tf.RaggedTensor, weights: tf.RaggedTensor | None, combiner
         weights = weights.flat_values
     if combiner == "single" or ids.flat_values.shape.rank not in (None, 1):
         return Bags(ids.flat_values, None, weights, ids.with_flat_values)
+    offsets, _ = tf.split(bag_splits, [-1, 1])  # Eagerly, a slice costs more than the lookup.
+    if not outer_splits:
+        return Bags(ids.flat_values, offsets, weights)
     return Bags(
         ids.flat_values,
-        bag_splits[:-1],
+        offsets,
         weights,
         lambda output: tf.RaggedTensor.from_nested_row_splits(output, outer_splits, validate=False),
     )
@@ -111,34 +115,39 @@ def _from_ragged(ids: tf.RaggedTensor, weights: tf.RaggedTensor | None, combiner
 
 def _from_sparse(ids: tf.SparseTensor, weights: tf.SparseTensor | None, combiner: str) -> Bags:
     arguments.check_rank("ids", ids, 2)
-    static_shape, shape = ids.shape.with_rank(2), ids.dense_shape
-    inside = (ids.indices >= 0) & (ids.indices < shape)
-    with require_each(
-        inside, "ids.indices", ids.indices, "is outside the shape {shape}", shape=shape
-    ):
-        ids = in_row_order(ids)
+    shape = ids.dense_shape
+    inside = tf.logical_and(tf.greater_equal(ids.indices, 0), tf.less(ids.indices, shape))
+    with require_each(inside, "ids.indices", ids.indices, "is outside {shape}", shape=shape):
+        indices, values = in_row_order(ids)
     if weights is not None:
-        weights = in_row_order(weights)
-        _require_same_layout("indices", ids.indices, weights.indices)
-        weights = weights.values
+        weights_indices, weights = in_row_order(weights)
+        _require_same_layout("indices", indices, weights_indices)
+    (rows, columns), (height, width) = tf.unstack(indices, 2, axis=1), tf.unstack(shape, 2)
 
     if combiner == "single":
 
         def spread(output: tf.Tensor) -> tf.Tensor:
-            cells = ids.indices[:, 0] * shape[1] + ids.indices[:, 1]
-            rows = send_u_recv(
-                output, tf.range(tf.size(cells)), cells, out_size=shape[0] * shape[1]
-            )
-            dense = tf.reshape(rows, tf.concat([shape, tf.shape(output, tf.int64)[1:]], axis=0))
-            return tf.ensure_shape(dense, static_shape.concatenate(output.shape[1:]))
+            cells = rows * width + columns
+            flat = send_u_recv(output, tf.range(tf.size(cells)), cells, out_size=height * width)
+            dense = tf.reshape(flat, tf.concat([shape, tf.shape(output, tf.int64)[1:]], axis=0))
+            return tf.ensure_shape(dense, ids.shape.with_rank(2).concatenate(output.shape[1:]))
 
-        return Bags(ids.values, None, weights, spread)
-    offsets = tf.searchsorted(ids.indices[:, 0], tf.range(shape[0]), out_type=tf.int64)
-    return Bags(ids.values, tf.ensure_shape(offsets, static_shape[:1]), weights)
+        return Bags(values, None, weights, spread)
+    offsets = tf.cumsum(counts(rows, height), exclusive=True)
+    if is_portable():  # Under XLA, entries outside the shape come first, and join no bag.
+        offsets += tf.math.count_nonzero(rows < 0)
+    offsets.set_shape(ids.shape[:1])
+    return Bags(values, offsets, weights)
 
 
-def in_row_order(sparse: tf.SparseTensor) -> tf.SparseTensor:
-    return portable.reorder(sparse) if is_portable() else tf.sparse.reorder(sparse)
+def in_row_order(sparse: tf.SparseTensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The indices and the values."""
+    if is_portable():
+        return portable.reorder(sparse)
+    indices, values = tf.raw_ops.SparseReorder(
+        input_indices=sparse.indices, input_values=sparse.values, input_shape=sparse.dense_shape
+    )
+    return indices, values
 
 
 def _require_same_layout(part: str, of_ids: tf.Tensor, of_weights: tf.Tensor) -> None:

@@ -13,6 +13,7 @@ from tf_sparse_ops._arguments import TensorLike, num_rows
 from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._gradients import Gradients, text_attr
 from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops._replicas import never_empty
 from tf_sparse_ops._tf_internals import (
     declare_read_only,
     int64_shape,
@@ -145,7 +146,8 @@ def _as_gradient(
         # `tf.cond` needs this shape in int32, like the zeros that it makes for the other branch.
         known = tf.get_static_value(pool_shape)
         fits = known is not None and known.max() <= tf.int32.max
-        return tf.IndexedSlices(values, rows, tf.constant(known, tf.int32) if fits else pool_shape)
+        dense_shape = tf.constant(known, tf.int32) if fits else pool_shape
+        return never_empty(tf.IndexedSlices(values, rows, dense_shape))
     return tf.reshape(_scatter(rows, values, pool_shape), pool_shape)
 
 

@@ -5,14 +5,14 @@ Only node data is ever expanded or transposed. Edge data is reshaped, which copi
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike, num_rows
 
-Sizes = list[int] | tf.Tensor
+Sizes: TypeAlias = list[int] | tf.Tensor
 
 
 class Operands(NamedTuple):

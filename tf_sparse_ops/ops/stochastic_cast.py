@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
@@ -44,8 +45,7 @@ def stochastic_cast_with_key(
     names = {key: known.name for known in tf.random.Algorithm for key in (known, known.value)}
     arguments.choice("alg", names.get(alg, alg), _ALGORITHMS)
     x, dtype = _checked_types(x, dtype)
-    key = arguments.as_dtype("key", key, tf.uint64)
-    counter = arguments.as_dtype("counter", counter, tf.uint64)
+    key, counter = _as_words("key", key), _as_words("counter", counter)
     arguments.check_shape("key", key, [1])
     if not any(counter.shape.is_compatible_with([length]) for length in (1, 2)):
         raise ValueError(f"`counter` must have shape [1] or [2], but has shape {counter.shape}")
@@ -66,6 +66,13 @@ def target_type(name: str, dtype: Any) -> tf.DType:
     target = tf.as_dtype(dtype)
     arguments.check_dtype(name, target, _TARGET_TYPES)
     return target
+
+
+def _as_words(name: str, value: TensorLike) -> tf.Tensor:
+    """In a graph, TensorFlow would wrap a negative number, and round a large one beside a small."""
+    if isinstance(value, list | tuple) and all(isinstance(word, int) for word in value):
+        value = np.array([arguments.integer(name, word, 0, 2**64 - 1) for word in value], np.uint64)
+    return arguments.as_dtype(name, value, tf.uint64)
 
 
 def _checked_types(x: TensorLike, dtype: Any) -> tuple[tf.Tensor, tf.DType]:

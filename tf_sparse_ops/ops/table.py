@@ -52,8 +52,8 @@ class Table(NamedTuple):
 def _is_shards(value: TensorLike, ranks: Collection[int]) -> bool:
     if not isinstance(value, list | tuple):
         return is_sharded_variable(value)
-    first = value[0] if value else None
-    return hasattr(first, "shape") and tf.TensorShape(first.shape).rank in ranks
+    shape = getattr(value[0], "shape", None) if value else None
+    return tf.TensorShape(shape).rank in ranks
 
 
 def _as_shard(name: str, value: TensorLike) -> tf.Tensor | tf.Variable:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._gradients import Gradient
+from tf_sparse_ops._gradients import Gradient, values_of
 from tf_sparse_ops._keras import serializable
-from tf_sparse_ops.optimizers.sparse import values_of
 
 
 @serializable

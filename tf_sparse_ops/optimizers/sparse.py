@@ -9,20 +9,10 @@ import tensorflow as tf
 
 from tf_sparse_ops._arguments import num_rows
 from tf_sparse_ops._forms import is_portable, is_traced_for_xla
-from tf_sparse_ops._gradients import Gradient
-from tf_sparse_ops._replicas import summed_over_replicas
+from tf_sparse_ops._gradients import Gradient, values_of, with_values
+from tf_sparse_ops._replicas import summed_over_replicas, without_spare_rows
 from tf_sparse_ops.ops.send_recv import send_u_recv
 from tf_sparse_ops.portable_ops.segments import first_equal
-
-
-def values_of(grad: Gradient) -> tf.Tensor:
-    return grad.values if isinstance(grad, tf.IndexedSlices) else grad
-
-
-def _with_values(grad: Gradient, values: tf.Tensor) -> Gradient:
-    if isinstance(grad, tf.IndexedSlices):
-        return tf.IndexedSlices(values, grad.indices, grad.dense_shape)
-    return values
 
 
 def _with_repeats_summed(grad: Gradient) -> Gradient:
@@ -97,13 +87,13 @@ class SparseOptimizer(keras.optimizers.Optimizer):
     def _clip_gradients(self, grads: Sequence[Gradient]) -> Sequence[Gradient]:
         if not (self.clipnorm or self.global_clipnorm or self.clipvalue):
             return grads
-        grads = [_with_repeats_summed(grad) for grad in grads]
+        grads = [_with_repeats_summed(without_spare_rows(grad)) for grad in grads]
         given = [values_of(grad) for grad in grads]
         # A global norm needs one type, and a half-precision table sits among float32 layers.
         common = tf.float64 if any(values.dtype == tf.float64 for values in given) else tf.float32
         clipped = super()._clip_gradients([tf.cast(values, common) for values in given])
         return [
-            _with_values(grad, tf.cast(values, grad.dtype))
+            with_values(grad, tf.cast(values, grad.dtype))
             for grad, values in zip(grads, clipped, strict=True)
         ]
 

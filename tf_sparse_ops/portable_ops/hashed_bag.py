@@ -120,7 +120,8 @@ def _bag_of_each_id(offsets: tf.Tensor, num_ids: Size, *, single: bool) -> tf.Te
 def _combined(lookup: "Lookup", vectors: tf.Tensor, bag_of: tf.Tensor, size: Size) -> tf.Tensor:
     weights = tf.ones_like(bag_of, vectors.dtype)[:, None]
     if lookup.per_id_weights:
-        given = with_shape("per_id_weights", *lookup.per_id_weights, tf.shape(lookup.ids, tf.int64))
+        (given,) = lookup.per_id_weights
+        given = with_shape("per_id_weights", given, tf.shape(lookup.ids, tf.int64))
         weights = replace(tf.reshape(given, [-1]), bag_of < 0, 0)[:, None]
         vectors *= weights
     totals = sums(vectors, bag_of, size)
