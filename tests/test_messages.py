@@ -117,6 +117,7 @@ def test_send_ue_recv_matches_a_loop(rng, dtype, message_op):
         check_ue(rng, shapes, dtype, message_op, *reduction)
 
 
+@pytest.mark.native("the portable forms have no vector loops")
 @every_float
 def test_awkward_widths(rng, dtype):
     for width in WIDTHS:
@@ -196,6 +197,7 @@ def test_nan_wins_and_infinity_stays(reduce_op):
     assert_equal(out, np.repeat([[np.nan], [np.inf], [-np.inf], [0]], 17, axis=1))
 
 
+@pytest.mark.native("the portable forms store the messages")
 @pytest.mark.parametrize("reduce_op", ["sum", "mean", "max"])
 def test_nothing_is_as_large_as_the_messages(reduce_op):
     def step(x, y, index):

@@ -105,6 +105,11 @@ def num_rows(x: tf.Tensor) -> Size:
     return tf.shape(x, tf.int64)[0] if known is None else known
 
 
+def ensure_shape(tensor: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
+    """For a shape whose rank may be unknown, on which `tf.ensure_shape` fails under XLA."""
+    return tensor if shape.rank is None else tf.ensure_shape(tensor, shape)
+
+
 def as_size(name: str, value: TensorLike) -> Size:
     """A number of rows, as an int if it is known."""
     size = value if isinstance(value, int) else as_indices(name, value)

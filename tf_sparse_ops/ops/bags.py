@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops._arguments import TensorLike, ensure_shape
 from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops.ops.send_recv import send_u_recv
 from tf_sparse_ops.portable_ops import sparse as portable
@@ -130,12 +130,14 @@ def _from_sparse(ids: tf.SparseTensor, weights: tf.SparseTensor | None, combiner
             cells = rows * width + columns
             flat = send_u_recv(output, tf.range(tf.size(cells)), cells, out_size=height * width)
             dense = tf.reshape(flat, tf.concat([shape, tf.shape(output, tf.int64)[1:]], axis=0))
-            return tf.ensure_shape(dense, ids.shape.with_rank(2).concatenate(output.shape[1:]))
+            return ensure_shape(dense, ids.shape.with_rank(2).concatenate(output.shape[1:]))
 
         return Bags(values, None, weights, spread)
-    offsets = tf.cumsum(counts(rows, height), exclusive=True)
     if is_portable():  # Under XLA, entries outside the shape come first, and join no bag.
-        offsets += tf.math.count_nonzero(rows < 0)
+        offsets = tf.cumsum(counts(rows, height), exclusive=True) + tf.math.count_nonzero(rows < 0)
+    else:
+        lengths = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, height)
+        offsets = tf.cumsum(lengths, exclusive=True)
     offsets.set_shape(ids.shape[:1])
     return Bags(values, offsets, weights)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._arguments import TensorLike, ensure_shape, num_rows
 
 Sizes: TypeAlias = list[int] | tf.Tensor
 
@@ -48,7 +48,7 @@ def nodes_and_edges(x: TensorLike, y: TensorLike) -> Operands:
             return output
         rows = output.shape[:1]
         output = tf.transpose(output, tf.math.invert_permutation(order))
-        return tf.ensure_shape(output, rows.concatenate(shape.static))
+        return ensure_shape(output, rows.concatenate(shape.static))
 
     columns = _product(sizes)
     return Operands(_with_sizes(x, [columns, span]), _with_sizes(y, [columns]), restore)

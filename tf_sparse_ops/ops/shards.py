@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import num_rows, widen
+from tf_sparse_ops._arguments import ensure_shape, num_rows, widen
 from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._tf_internals import int64_shape
 from tf_sparse_ops.ops.hashed_bag_lookup import Lookup
@@ -30,8 +30,8 @@ class Shards(NamedTuple):
         output, max_indices = over_vectors.pool_bags(vectors, vectors.dtype)
         if lookup.combiner == "max":
             values, positions = layout.winning_values(self._read, slots, max_indices // layout.dim)
-            output = tf.ensure_shape(tf.reshape(values, tf.shape(output)), output.shape)
-            max_indices = tf.ensure_shape(positions, max_indices.shape)
+            output = ensure_shape(tf.reshape(values, tf.shape(output)), output.shape)
+            max_indices = ensure_shape(positions, max_indices.shape)
         return tf.cast(output, self.dtype), max_indices
 
     def _read(self, rows: tf.Tensor) -> tf.Tensor:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import Size, num_rows
+from tf_sparse_ops._arguments import Size, ensure_shape, num_rows
 from tf_sparse_ops._tf_internals import int64_shape
 from tf_sparse_ops.portable_ops.checks import (
     as_list,
@@ -16,7 +16,15 @@ from tf_sparse_ops.portable_ops.checks import (
 )
 from tf_sparse_ops.portable_ops.hashing import hashed_slots
 from tf_sparse_ops.portable_ops.pools import Layout, read_rows
-from tf_sparse_ops.portable_ops.segments import counts, extremes, numbers, replace, sums, take
+from tf_sparse_ops.portable_ops.segments import (
+    counts,
+    extremes,
+    numbers,
+    reduced,
+    replace,
+    sums,
+    take,
+)
 
 if TYPE_CHECKING:
     from tf_sparse_ops.ops.hashed_bag_lookup import Lookup
@@ -47,7 +55,7 @@ def pool_bags(lookup: "Lookup", pool: tf.Tensor, dtype: tf.DType) -> tuple[tf.Te
     width = [lookup.dim or tf.get_static_value(layout.dim)]
     if lookup.combiner == "max":
         max_indices.set_shape([bags.static_shape.num_elements(), *width])
-    return tf.ensure_shape(output, bags.static_shape.concatenate(width)), max_indices
+    return ensure_shape(output, bags.static_shape.concatenate(width)), max_indices
 
 
 def bag_sizes(lookup: "Lookup") -> tuple[tf.Tensor, tf.Tensor]:
@@ -62,7 +70,7 @@ def hashed_positions(lookup: "Lookup", pool_shape: tf.Tensor) -> tf.Tensor:
     slots = tf.gather(slots_of(lookup, layout), numbers(lookup.dim) // layout.block, axis=1)
     shape = tf.concat([tf.shape(lookup.ids, tf.int64), [lookup.dim]], axis=0)
     positions = tf.reshape(layout.positions(slots), shape)
-    return tf.ensure_shape(positions, lookup.ids.shape.concatenate([lookup.dim]))
+    return ensure_shape(positions, lookup.ids.shape.concatenate([lookup.dim]))
 
 
 def slots_of(lookup: "Lookup", layout: Layout) -> tf.Tensor:
@@ -140,5 +148,5 @@ def _first_largest(vectors: tf.Tensor, bag_of: tf.Tensor, size: Size) -> tf.Tens
     largest = take(extremes(vectors, bag_of, size, "max"), bag_of)
     wins = tf.math.is_nan(vectors) | (vectors == largest)
     candidates = tf.where(wins, numbers(num_ids)[:, None], num_ids)
-    first = tf.math.unsorted_segment_min(candidates, bag_of, size)
+    first = reduced(tf.math.unsorted_segment_min, candidates, bag_of, size)
     return tf.where(first < num_ids, first, -1)

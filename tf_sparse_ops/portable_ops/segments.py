@@ -1,10 +1,11 @@
 """Gathers rows and reduces them by segment. Index -1 reads zeros and is written nowhere."""
 
 import math
+from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import Size, num_rows
+from tf_sparse_ops._arguments import Size, ensure_shape, num_rows
 
 
 def as_matrix(x: tf.Tensor) -> tf.Tensor:
@@ -17,7 +18,7 @@ def as_matrix(x: tf.Tensor) -> tf.Tensor:
 def with_rows_like(matrix: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     """Undoes `as_matrix(x)`, for any number of rows."""
     shape = tf.concat([tf.shape(matrix, tf.int64)[:1], tf.shape(x, tf.int64)[1:]], axis=0)
-    return tf.ensure_shape(tf.reshape(matrix, shape), matrix.shape[:1].concatenate(x.shape[1:]))
+    return ensure_shape(tf.reshape(matrix, shape), matrix.shape[:1].concatenate(x.shape[1:]))
 
 
 def numbers(count: Size) -> tf.Tensor:
@@ -33,8 +34,16 @@ def take(rows: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     return tf.gather(zeros_first, index + 1)
 
 
+def reduced(
+    reduce: Callable[..., tf.Tensor], rows: tf.Tensor, segments: tf.Tensor, size: Size
+) -> tf.Tensor:
+    if isinstance(size, int) and size > 0:
+        return reduce(rows, segments, size)
+    return reduce(rows, segments, tf.maximum(size, 1))[:size]  # XLA refuses to have no segments.
+
+
 def sums(rows: tf.Tensor, segments: tf.Tensor, size: Size) -> tf.Tensor:
-    return tf.math.unsorted_segment_sum(rows, segments, size)
+    return reduced(tf.math.unsorted_segment_sum, rows, segments, size)
 
 
 def counts(segments: tf.Tensor, size: Size) -> tf.Tensor:
@@ -48,7 +57,7 @@ def extremes(rows: tf.Tensor, segments: tf.Tensor, size: Size, reduce_op: str) -
     """
     largest = reduce_op == "max"
     reduce = tf.math.unsorted_segment_max if largest else tf.math.unsorted_segment_min
-    best = reduce(tf.stop_gradient(rows), segments, size)
+    best = reduced(reduce, tf.stop_gradient(rows), segments, size)
 
     def anywhere(holds: tf.Tensor) -> tf.Tensor:
         return sums(tf.cast(holds, tf.int32), segments, size) > 0

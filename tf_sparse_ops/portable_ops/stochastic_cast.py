@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from tf_sparse_ops._arguments import ensure_shape
 from tf_sparse_ops.portable_ops.checks import require, with_shape
 from tf_sparse_ops.portable_ops.philox import first_words
 from tf_sparse_ops.portable_ops.segments import replace
@@ -73,7 +74,7 @@ def _round(x: tf.Tensor, dtype: tf.DType, rounds_up: _Rule) -> tf.Tensor:
         whole = tf.where((exponent < 32) & (magnitude < source.infinity), in_steps_of(0), 2**32)
         whole = replace(tf.where(negative, -whole, whole), is_nan, 0)
         output = tf.cast(tf.clip_by_value(whole, dtype.min, dtype.max), dtype)
-        return tf.ensure_shape(output, x.shape)
+        return ensure_shape(output, x.shape)
 
     target = _FORMATS[dtype]
     binade = tf.maximum(exponent + target.bias, 1)
@@ -84,7 +85,7 @@ def _round(x: tf.Tensor, dtype: tf.DType, rounds_up: _Rule) -> tf.Tensor:
     )
     rounded = replace(rounded, is_nan, target.infinity + 2 ** (target.mantissa_bits - 1))
     output = tf.bitcast(tf.cast(tf.where(negative, rounded - 2**15, rounded), target.bits), dtype)
-    return differentiated_as(tf.ensure_shape(output, x.shape), x)
+    return differentiated_as(ensure_shape(output, x.shape), x)
 
 
 def _shifted(value: tf.Tensor, power: tf.Tensor) -> tf.Tensor:
