@@ -1,12 +1,23 @@
 """What the gradient functions of our ops share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-Gradients = list[tf.Tensor | tf.IndexedSlices | None]
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
+Gradients = list[Gradient | None]
 GradientFunction = Callable[..., Gradients]
+
+
+def values_of(grad: Gradient) -> tf.Tensor:
+    return grad.values if isinstance(grad, tf.IndexedSlices) else grad
+
+
+def with_values(grad: Gradient, values: tf.Tensor) -> Gradient:
+    if isinstance(grad, tf.IndexedSlices):
+        return tf.IndexedSlices(values, grad.indices, grad.dense_shape)
+    return values
 
 
 def gradient_of(op_name: str) -> Callable[[GradientFunction], GradientFunction]:

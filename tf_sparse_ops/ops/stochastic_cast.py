@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops.portable_ops import philox
+from tf_sparse_ops.portable_ops import stochastic_cast as portable
 
 _TARGET_TYPES = (tf.int8, tf.uint8, tf.int16, tf.int32, tf.bfloat16, tf.float16)
 _ALGORITHMS = ("philox", "auto_select")
@@ -29,7 +33,8 @@ def stochastic_cast(x: TensorLike, dtype: Any, seed: TensorLike, alg: Any = "phi
     """
     seed = arguments.as_indices("seed", seed)
     arguments.check_shape("seed", seed, [2])
-    key, counter = tf.raw_ops.StatelessRandomGetKeyCounter(seed=seed)
+    derive = philox.key_and_counter if is_portable() else tf.raw_ops.StatelessRandomGetKeyCounter
+    key, counter = derive(seed=seed)
     return stochastic_cast_with_key(x, dtype, key, counter, alg)
 
 
@@ -40,18 +45,19 @@ def stochastic_cast_with_key(
     names = {key: known.name for known in tf.random.Algorithm for key in (known, known.value)}
     arguments.choice("alg", names.get(alg, alg), _ALGORITHMS)
     x, dtype = _checked_types(x, dtype)
-    key = arguments.as_dtype("key", key, tf.uint64)
-    counter = arguments.as_dtype("counter", counter, tf.uint64)
+    key, counter = _as_words("key", key), _as_words("counter", counter)
     arguments.check_shape("key", key, [1])
     if not any(counter.shape.is_compatible_with([length]) for length in (1, 2)):
         raise ValueError(f"`counter` must have shape [1] or [2], but has shape {counter.shape}")
-    return raw_ops.tso_stochastic_cast(x, key, counter, dtype=dtype)
+    cast = portable.stochastic_cast if is_portable() else raw_ops.tso_stochastic_cast
+    return cast(x, key, counter, dtype=dtype)
 
 
 def nearest_cast(x: TensorLike, dtype: Any) -> tf.Tensor:
     """Rounds to nearest, ties to even, with `stochastic_cast`'s types, edges and gradient."""
     x, dtype = _checked_types(x, dtype)
-    return raw_ops.tso_nearest_cast(x, dtype=dtype)
+    cast = portable.nearest_cast if is_portable() else raw_ops.tso_nearest_cast
+    return cast(x, dtype=dtype)
 
 
 def target_type(name: str, dtype: Any) -> tf.DType:
@@ -60,6 +66,13 @@ def target_type(name: str, dtype: Any) -> tf.DType:
     target = tf.as_dtype(dtype)
     arguments.check_dtype(name, target, _TARGET_TYPES)
     return target
+
+
+def _as_words(name: str, value: TensorLike) -> tf.Tensor:
+    """In a graph, TensorFlow would wrap a negative number, and round a large one beside a small."""
+    if isinstance(value, list | tuple) and all(isinstance(word, int) for word in value):
+        value = np.array([arguments.integer(name, word, 0, 2**64 - 1) for word in value], np.uint64)
+    return arguments.as_dtype(name, value, tf.uint64)
 
 
 def _checked_types(x: TensorLike, dtype: Any) -> tuple[tf.Tensor, tf.DType]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
+from tf_sparse_ops._gradients import Gradient, values_of
 from tf_sparse_ops._keras import serializable
-from tf_sparse_ops.optimizers.sparse import Gradient, values_of
 
 
 @serializable
@@ -18,4 +18,7 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
     """
 
     def check_finite(self, grads: Sequence[Gradient | None]) -> tf.Tensor:
-        return super().check_finite([values_of(grad) for grad in grads])
+        finite = super().check_finite([values_of(grad) for grad in grads])
+        # Keras asks one replica only, though it has not summed their gradients yet.
+        overflows = tf.cast(~finite, tf.float32)
+        return tf.distribute.get_replica_context().all_reduce("sum", overflows) == 0
