@@ -5,7 +5,10 @@ alias(
 
 filegroup(
     name = "manual",
-    srcs = ["README.md"] + glob(["docs/*.md"]),
+    srcs = glob([
+        "*.md",
+        "docs/*.md",
+    ]),
     visibility = ["//tests:__pkg__"],
 )
 

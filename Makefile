@@ -1,7 +1,9 @@
 # Every target sets up what it needs: a virtual environment in .venv, and Bazel.
 
 PYTHON ?= python3
+TENSORFLOW ?= 2.22
 BIN := .venv/bin
+ENVIRONMENT := .venv/installed-$(TENSORFLOW)
 BAZEL := bazel/tool.sh bazel
 BUILT := _kernels.so _tensorflow_version.txt
 TEST_FLAGS := --test_output=all --test_summary=short
@@ -16,7 +18,8 @@ BUILDIFIER_WARNINGS := -external-path,-native-cc-binary,-native-cc-library,-nati
 override TSO_SHARED := $(abspath $(TSO_SHARED))
 export TSO_SHARED
 
-.PHONY: build demo bench serial-share test test-all lint format wheel release-wheel test-wheel configure clean
+.PHONY: build demo bench serial-share test test-all test-sanitized lint format interface
+.PHONY: sdist wheel release-wheel audit-wheel test-wheel configure clean
 
 build: configure
 	$(BAZEL) build //tf_sparse_ops
@@ -37,49 +40,65 @@ serial-share: configure
 test: build
 	$(BAZEL) test $(TEST_FLAGS) //...
 
-test-all: build
+test-all: build test-sanitized
 	$(BAZEL) test $(TEST_FLAGS) --config=all //...
-	$(BAZEL) test $(TEST_FLAGS) --config=asan //tests/cuda:emulated //tests/cc:cpu_avx512
 
-lint: .venv/installed
+# Python is not sanitized, so it needs the sanitizer loaded first, and the C++ library that it wraps.
+PRELOAD = $(foreach name,libasan.so libstdc++.so,$(shell $(CXX) -print-file-name=$(name)))
+test-sanitized: configure
+	$(BAZEL) test $(TEST_FLAGS) --config=asan //tests/cuda:emulated //tests/cc:cpu_avx512
+	$(BAZEL) test $(TEST_FLAGS) --config=asan --run_under='env LD_PRELOAD="$(PRELOAD)"' //tests/fuzz:million
+	$(BAZEL) test $(TEST_FLAGS) --config=tsan //tests/cc:cpu_avx512
+
+lint: $(ENVIRONMENT)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	@bazel/tool.sh buildifier -mode=check -lint=warn -warnings=$(BUILDIFIER_WARNINGS) $(BAZEL_FILES)
 
-format: .venv/installed
+format: $(ENVIRONMENT)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	@$(BIN)/clang-format -i $(CXX_FILES)
 	@bazel/tool.sh buildifier $(BAZEL_FILES)
 
-wheel: .venv/installed
-	rm -rf dist
-	$(BIN)/python -m build --wheel --no-isolation
+interface: build
+	$(BIN)/python -m python.interface.update
+
+# The check of dependencies would refuse any TensorFlow but the one that pip builds with.
+sdist wheel: $(ENVIRONMENT)
+	$(BIN)/python -m build --$@ --no-isolation --skip-dependency-check
 
 # Needs nvcc 12: see docs/gpu.md.
 release-wheel:
 	TSO_CUDA=1 TSO_CUDA_ARCHS=70,75,80,86,89,90 $(MAKE) wheel
 
+# TensorFlow's own library comes with TensorFlow, so it must not count against the wheel.
+audit-wheel: $(ENVIRONMENT)
+	$(BIN)/auditwheel show dist/*.whl
+
 # Installs the wheel into a clean environment, and uses it from outside the checkout.
-test-wheel: wheel
+test-wheel:
+	rm -f dist/*.whl
+	$(MAKE) wheel
 	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
 	$(PYTHON) -m venv "$$folder" && "$$folder/bin/pip" install --quiet --no-compile dist/*.whl && \
 	cd "$$folder" && bin/python -I "$(CURDIR)/tests/check_installed.py"
 
-configure: .venv/installed
+configure: $(ENVIRONMENT)
 	PYTHON="$(CURDIR)/$(BIN)/python" ./configure.sh
 
-.venv/installed: pyproject.toml
+$(ENVIRONMENT): pyproject.toml
+	rm -f .venv/installed-*
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
-	$(BIN)/python -m pip install --quiet --group dev
+	$(BIN)/python -m pip install --quiet --group dev 'tensorflow==$(TENSORFLOW).*'
 	pwd > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/tf_sparse_ops.pth"
 	touch $@
 
 # Paddle and MindSpore have no wheels for some platforms, and the benchmark does without them there.
-build/peers/installed: | .venv/installed
+build/peers/installed: | $(ENVIRONMENT)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet numpy 'torch==2.13.*'
 	-$(@D)/bin/pip install --quiet 'paddlepaddle==3.3.*'

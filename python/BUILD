@@ -1,6 +1,6 @@
 py_library(
-    name = "examples",
-    srcs = glob(["examples/*.py"]),
+    name = "python",
+    srcs = glob(["*/**/*.py"]),
     visibility = ["//tests:__pkg__"],
     deps = ["//tf_sparse_ops"],
 )

@@ -1,5 +1,20 @@
 load(":defs.bzl", "SIMD_LEVELS", "pytest_test")
 
+exports_files(["run_pytest.py"])
+
+py_library(
+    name = "support",
+    testonly = True,
+    srcs = [
+        "conftest.py",
+        "forms.py",
+        "reference.py",
+        "support.py",
+    ],
+    visibility = [":__subpackages__"],
+    deps = ["//tf_sparse_ops"],
+)
+
 # Tests of kernels run once for each instruction set. All others run on the best.
 KERNEL_TESTS = [
     "test_determinism.py",
@@ -16,12 +31,15 @@ KERNEL_TESTS = [
 ]
 
 PROGRAM_TESTS = [
+    "test_benchmarks.py",
     "test_docs.py",
     "test_examples.py",
+    "test_interface.py",
 ]
 
 SLOW_TESTS = [
     "test_clusters.py",
+    "test_limits.py",
     "test_real_data.py",
 ]
 
@@ -40,7 +58,6 @@ OP_TESTS = [file for file in KERNEL_TESTS if file != "test_determinism.py"] + [
 
 [pytest_test(
     name = "portable_" + form,
-    timeout = "eternal",
     args = ["--form=" + form],
     files = OP_TESTS,
     tags = ["slow"],
@@ -61,16 +78,28 @@ pytest_test(
 
 pytest_test(
     name = "programs",
-    data = ["//:manual"],
+    data = [
+        "promised_interface.json",
+        "//:manual",
+    ],
     files = PROGRAM_TESTS,
-    deps = ["//python:examples"],
+    deps = ["//python"],
+)
+
+pytest_test(
+    name = "limits",
+    files = ["test_limits.py"],
+    tags = [
+        "exclusive",
+        "slow",
+    ],
 )
 
 pytest_test(
     name = "real_data",
     files = ["test_real_data.py"],
     tags = ["slow"],
-    deps = ["//python:examples"],
+    deps = ["//python"],
 )
 
 pytest_test(
@@ -84,5 +113,5 @@ pytest_test(
         "exclusive",
         "slow",
     ],
-    deps = ["//python:examples"],
+    deps = ["//python"],
 )

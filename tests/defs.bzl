@@ -2,7 +2,7 @@
 
 SIMD_LEVELS = ["avx512", "avx2", "baseline"]
 
-def pytest_test(name, files, deps = [], data = [], env = {}, args = [], timeout = "long", **kwargs):
+def pytest_test(name, files, deps = [], data = [], env = {}, args = [], **kwargs):
     """Runs test files in one process, as importing TensorFlow takes seconds.
 
     Args:
@@ -12,18 +12,17 @@ def pytest_test(name, files, deps = [], data = [], env = {}, args = [], timeout 
       data: Files that they read.
       env: Their environment variables.
       args: Flags for pytest.
-      timeout: As in py_test.
       **kwargs: Passed to py_test.
     """
     native.py_test(
         name = name,
-        srcs = files + ["conftest.py", "forms.py", "reference.py", "run_pytest.py", "support.py"],
-        main = "run_pytest.py",
+        srcs = files + ["//tests:run_pytest.py"],
+        main = "//tests:run_pytest.py",
         args = args + ["$(rootpath {})".format(file) for file in files],
         data = data + ["//:pyproject.toml"],
-        deps = deps + ["//tf_sparse_ops"],
+        deps = deps + ["//tests:support"],
         # Several test processes share a GPU.
         env = env | {"TF_FORCE_GPU_ALLOW_GROWTH": "true"},
-        timeout = timeout,
+        timeout = "eternal",
         **kwargs
     )

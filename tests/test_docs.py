@@ -11,7 +11,7 @@ from support import ROOT
 
 import tf_sparse_ops as tso
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 PUBLIC = [
     getattr(module, name) for module in (tso, tso.layers, tso.optimizers) for name in module.__all__
 ]

@@ -13,13 +13,19 @@ from support import assert_close, assert_equal, invalid, normal, raises, value_a
 import tf_sparse_ops as tso
 
 SRC, DST, X, SUMS = [0, 2, 1], [1, 1, 0], [1.0, 2.0, 4.0], [2, 5]
+AROUND_CHUNKS = [1023, 1024, 1025, 2048, 3073]
 
 
 @pytest.mark.parametrize("reduce_op", ["sum", "mean", "max", "min"])
-@pytest.mark.parametrize("count", [0, 5000])
-def test_gives_the_bits_of_the_index_lists(rng, reduce_op, count):
-    src, dst = rng.integers(7, size=count), rng.zipf(1.5, count) % 4
-    x, upstream, graph = normal(rng, [8, 19]), normal(rng, [5, 19]), tso.Graph(src, dst, 8, 5)
+@pytest.mark.parametrize(
+    ("degrees", "width", "dtype"),
+    [([0], 19, tf.float64), ([3000, 9, 0, 700], 19, tf.float64), (AROUND_CHUNKS, 3, tf.float32)],
+)
+def test_gives_the_bits_of_the_index_lists(rng, reduce_op, degrees, width, dtype):
+    dst = rng.permutation(np.repeat(np.arange(len(degrees)), degrees))
+    src = rng.integers(4, size=len(dst))
+    x, upstream = (normal(rng, [rows, width], dtype) for rows in (8, 5))
+    graph = tso.Graph(src, dst, 8, 5)
     ours, theirs = (
         tf.nest.flatten(value_and_gradients(function, [x], upstream))
         for function in (

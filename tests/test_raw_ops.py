@@ -1,6 +1,4 @@
-"""Raw and gradient ops, called past Python's checks."""
-
-import itertools
+"""What raw and gradient ops say when called past Python's checks. See also fuzz/."""
 
 import numpy as np
 import pytest
@@ -19,11 +17,9 @@ def i64(value):
     return tf.constant(value, tf.int64)
 
 
-def valid_calls(grouped=False):
-    lists = {"src_index": i64([0, 2]), "dst_index": i64([1, 1])}
-    graph = tso.Graph(**lists, num_src=3, num_dst=2)
-    into = {"dst_index": lists["dst_index"], "dst_groups": list(graph[5:]) * grouped}
-    edges = lists | into | {"src_groups": list(graph[1:4]) * grouped}
+def valid_calls():
+    into = {"dst_index": i64([1, 1]), "dst_groups": []}
+    edges = into | {"src_index": i64([0, 2]), "src_groups": []}
     messages = edges | {
         "x": f32(3, 2, 3),
         "winners": [f32(3, 2, 3), f32(2, 2), f32(2, 2, 3)],
@@ -35,15 +31,12 @@ def valid_calls(grouped=False):
     lookup = bags | hashing | {"per_id_weights": [f32(3)]}
     dots = bags | hashing | {"grad": f32(2, 2), "Tdots": tf.float32}
     table = {"rank_offset": i64([[1, 1, 1], [1, 1, 0]])}
-    key = tf.constant([1], tf.uint64)
     return {
         "send_recv": edges | {"x": f32(3, 2), "out_size": i64(2), "reduce_op": "max"},
         "send_recv_mean_grad": edges | {"grad": f32(2, 2), "num_src": i64(3)},
         "send_recv_extreme_grad": edges | {"grad": f32(2, 2), "x": f32(3, 2), "result": f32(2, 2)},
-        "group_edges": lists | {"num_src": i64(3), "num_dst": i64(2)},
         "send_ue_recv": messages | {"y": f32(2, 2), "out_size": i64(2)},
         "send_uv": messages | {"y": f32(2, 2, 3), "T": tf.float32},
-        "edge_softmax": into | {"scores": f32(2, 3), "out_size": i64(2)},
         "edge_softmax_grad": into | dict.fromkeys(("shares", "grad", "log_sums_grad"), f32(2, 3)),
         "hashed_bag": lookup | {"weights": f32(4, 2)},
         "resource_hashed_bag": lookup | {"weights": tf.Variable(f32(4, 2)), "T": tf.float32},
@@ -54,24 +47,11 @@ def valid_calls(grouped=False):
             "max_indices": i64([[7, -1]]),
         },
         "hashed_bag_dots": dots | {"weights": f32(4, 2)},
-        "resource_hashed_bag_dots": dots | {"weights": tf.Variable(f32(4, 2))},
-        "bag_sizes": bags,
         "hashed_positions": ids | hashing | {"pool_shape": i64([4, 2])},
         "sparse_apply_ftrl": {name: tf.Variable(f32(3, 2)) for name in ("var", "accum", "linear")}
         | {"grad": f32(2, 2), "indices": i64([0, 2]), "lr": f32(), "lr_power": -f32()}
         | dict.fromkeys(("l1", "l2", "l2_shrinkage"), f32()),
-        "sparse_apply_rowwise_adagrad": {
-            "var": tf.Variable(f32(3, 2)),
-            "accum": tf.Variable(f32(3)),
-            "grad": f32(2, 2),
-            "indices": i64([0, 2]),
-            "key": key,
-            "counter": key,
-        }
-        | dict.fromkeys(("lr", "epsilon"), tf.ones([], tf.float64)),
-        "stochastic_cast": {"x": f32(3), "key": key, "counter": key, "dtype": tf.int8},
         "nearest_cast": {"x": f32(3), "dtype": tf.float16},
-        "rank_attention": table | {"x": f32(2, 3), "rank_param": f32(3, 4)},
         "rank_attention_input_grad": table | {"grad": f32(2, 4), "rank_param": f32(3, 4)},
         "rank_attention_param_grad": table | {"x": f32(2, 3), "grad": f32(2, 4)},
         "make_rank_offset": {"page_ids": i64([1, 1]), "ranks": i64([1, 2]), "max_rank": 2},
@@ -91,61 +71,6 @@ def fresh(inputs):
         name: tf.Variable(value.numpy()) if isinstance(value, tf.Variable) else value
         for name, value in inputs.items()
     }
-
-
-def spoiled(value):
-    """`value` with other ranks, sizes and contents."""
-    if isinstance(value, list):
-        with_one_spoiled = (
-            [*value[:i], other, *value[i + 1 :]]
-            for i, item in enumerate(value)
-            for other in spoiled(item)
-        )
-        return [[], value * 2, *with_one_spoiled]
-    if isinstance(value, tf.Variable):
-        return [
-            tf.Variable(other)
-            for other in [*spoiled(value.read_value()), tf.cast(value, tf.float64)]
-        ]
-    if not tf.is_tensor(value):
-        return []
-    shapes = [
-        s for rank in range(4) for s in itertools.product([0, 1, 3, 5][: 5 - rank], repeat=rank)
-    ]
-    others = [tf.ones(shape, value.dtype) for shape in shapes]
-    if value.dtype == tf.int64:
-        others += [value + offset for offset in (-9, 9, 2**32, -(2**62), 2**62)]
-    if value.dtype == tf.uint32:
-        others += [value[::-1], value + 1, value + 2**31, value * 0]
-    return others
-
-
-def test_every_op_has_a_valid_call():
-    assert {f"tso_{op}" for op in valid_calls()} == {
-        name for name in dir(raw_ops) if name.startswith("tso_") and "eager_fallback" not in name
-    }
-
-
-@pytest.mark.parametrize("op", valid_calls())
-def test_spoiled_inputs_give_a_result_or_an_error_that_changes_nothing(op):
-    valid = valid_calls(grouped=True)[op]
-    call(op, fresh(valid))
-    variants = [
-        {key: change[key] for key in change if key in valid}
-        for change in (
-            {"hash": "none", "dim": 0},
-            {"src_groups": [], "dst_groups": []},
-            {"winners": []},
-        )
-    ]
-    for name, value in valid.items():
-        for other, variant in itertools.product(spoiled(value), [{}, *filter(None, variants)]):
-            inputs = fresh(valid) | variant | {name: other}
-            variables = [value for value in inputs.values() if isinstance(value, tf.Variable)]
-            try:
-                call(op, inputs)
-            except tf.errors.InvalidArgumentError:
-                assert all(np.all(variable.numpy() == 1) for variable in variables)
 
 
 @pytest.mark.parametrize(
@@ -179,6 +104,7 @@ def test_spoiled_inputs_give_a_result_or_an_error_that_changes_nothing(op):
         ),
         ("hashed_bag_grad", {"offsets": [i64([0, 4])]}, "`offsets[1]` = 4 is not in [0, 4)"),
         ("hashed_bag_grad", {"pool_shape": i64([2**32, 2])}, "passes the limit of 4294967295"),
+        ("hashed_positions", {"hash": "none", "pool_shape": i64([3, 2])}, "`ids[2]` = 3 is not in"),
         ("hashed_bag_dots", {"Tdots": tf.float64}, "`Tdots` must be"),
         (
             "hashed_bag_max_grad",

@@ -14,15 +14,27 @@ struct RankTable {
   TSO_HOST_DEVICE int64_t pairs() const { return items * max_rank; }
   TSO_HOST_DEVICE int64_t blocks() const { return max_rank * max_rank; }
 
-  TSO_HOST_DEVICE uint32_t Item(uint32_t pair) const { return pair / uint32_t(max_rank); }
-  TSO_HOST_DEVICE int64_t RankCell(int64_t pair) const { return 2 * pair + Item(pair) + 1; }
-  TSO_HOST_DEVICE int64_t Neighbour(int64_t pair) const { return cells[RankCell(pair) + 1]; }
+  TSO_HOST_DEVICE int64_t Neighbour(int64_t item, int64_t k) const {
+    return cells[item * width() + 2 * k + 2];
+  }
 
   // The pair's weight block, or -1 if either item is absent.
-  TSO_HOST_DEVICE int64_t Block(int64_t pair) const {
-    const int64_t own = cells[Item(pair) * width()];
-    const int64_t other = cells[RankCell(pair)];
+  TSO_HOST_DEVICE int64_t Block(int64_t item, int64_t k) const {
+    const int64_t own = cells[item * width()], other = cells[item * width() + 2 * k + 1];
     return own < 1 || other < 1 ? -1 : (own - 1) * max_rank + (other - 1);
+  }
+
+  // The first column of this item's row that holds a bad rank or neighbour, or -1.
+  TSO_HOST_DEVICE int64_t BadColumn(int64_t item) const {
+    const int64_t first = item * width(), own = cells[first];
+    if (own > max_rank) return 0;
+    for (int64_t col = 1; col < width(); col += 2) {
+      const int64_t rank = cells[first + col];
+      if (rank > max_rank) return col;
+      const bool outside = uint64_t(cells[first + col + 1]) >= uint64_t(items);
+      if (outside & (own >= 1) & (rank >= 1)) return col + 1;
+    }
+    return -1;
   }
 };
 

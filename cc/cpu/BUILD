@@ -28,6 +28,7 @@ cc_library(
         "rank_attention.cc",
         "reduce.cc",
         "rowwise_adagrad.cc",
+        "scatter.cc",
         "send_ue_recv.cc",
         "send_uv.cc",
         "stochastic_cast.cc",

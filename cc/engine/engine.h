@@ -12,7 +12,7 @@
 namespace tso::engine {
 
 template <class Device>
-class Engine final : public Backend {
+class Engine : public Backend {
  public:
   template <class... Resources>
   explicit Engine(Resources&&... resources) : device_(std::forward<Resources>(resources)...) {}
@@ -39,7 +39,7 @@ class Engine final : public Backend {
 
   void Copy(const void* from, void* to, int64_t bytes) override { device_.Copy(from, to, bytes); }
 
- private:
+ protected:
   Device device_;
 };
 

@@ -53,22 +53,23 @@ Runs BagRuns(Device& device, const Bags& bags) {
   return {starts, bags.count, num_ids};
 }
 
-// The same for a lookup, whose ids must be rows if the pool is a plain table.
+// The ids of a plain table must be its rows.
 template <class Device>
-Runs LookupRuns(Device& device, const Bags& bags, SlotHash hash) {
-  const Runs runs = BagRuns(device, bags);
-  if (hash.kind() != HashKind::kNone) return runs;
-  const BagIds ids = bags.ids;
-  if (!ids.has_padding) {
-    RequireInRange(device, "ids", ids.values, 0, hash.rows());
-    return runs;
-  }
+void RequireRows(Device& device, BagIds ids, SlotHash hash) {
+  if (hash.kind() != HashKind::kNone) return;
+  if (!ids.has_padding) return RequireInRange(device, "ids", ids.values, 0, hash.rows());
   device.Require(
       ids.values.size,
       [=] TSO_ON_DEVICE(int64_t i) {
         return uint64_t(ids.values[i]) < hash.rows() || ids.IsPadding(i);
       },
       [=, &device](int64_t i) { return NotInRange(device, "ids", ids.values, i, 0, hash.rows()); });
+}
+
+template <class Device>
+Runs LookupRuns(Device& device, const Bags& bags, SlotHash hash) {
+  const Runs runs = BagRuns(device, bags);
+  RequireRows(device, bags.ids, hash);
   return runs;
 }
 
@@ -134,6 +135,8 @@ void Run(Device& device, const BagSizesArgs& args) {
 
 template <class Device>
 void Run(Device& device, const PoolPositionsArgs& args) {
+  RequireRows(device, args.ids, args.layout.hash);
+  device.Confirm();
   device.ForEach(args.ids.values.size * args.layout.dim, [=] TSO_ON_DEVICE(int64_t cell) {
     const PoolLayout& layout = args.layout;
     const int64_t i = cell / layout.dim, col = cell % layout.dim;

@@ -3,6 +3,7 @@
 python -m python.examples.node_classification [FLAGS] [GRAPH.npz]
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -49,15 +50,15 @@ def residual_blocks(
 ) -> keras.KerasTensor:
     """After Platonov et al. (2023), but narrower."""
     width = 64
-    convolution = {
+    convolutions: dict[str, Callable[[], keras.layers.Layer]] = {
         "gcn": lambda: tso.layers.GCNConv(width, activation="gelu"),
         "sage": lambda: tso.layers.SAGEConv(width, activation="gelu"),
         "gat": lambda: tso.layers.GATConv(width // 4, heads=4, activation="gelu"),
-    }[MODEL.value]
+    }
     x = keras.layers.Normalization(mean=data.features.mean(0), variance=data.features.var(0))(x)
     x = keras.layers.Dense(width, "gelu")(x)
     for _ in range(3):
-        mixed = convolution()(keras.layers.LayerNormalization()(x), graph)
+        mixed = convolutions[MODEL.value]()(keras.layers.LayerNormalization()(x), graph)
         x += keras.layers.Dropout(0.2)(keras.layers.Dense(width)(keras.layers.Dropout(0.2)(mixed)))
     return keras.layers.Dense(data.num_classes)(keras.layers.LayerNormalization()(x))
 

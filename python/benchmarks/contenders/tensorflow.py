@@ -102,8 +102,10 @@ def hashed_bag(
 
     def gather(pool: tf.Tensor, ids: tf.Tensor, bag_of: tf.Tensor) -> tf.Tensor:
         slots = _mix_slots(ids, blocks, len(table))
-        vectors = tf.reshape(tf.gather(pool, slots), [-1, blocks * block])
-        return _segment_sum(vectors, bag_of, len(offsets))[:, :dim]
+        # Summed in bfloat16, the gradient of a frequent id would be far off.
+        wide = tf.cast(pool, tf.float32) if pool.dtype == tf.bfloat16 else pool
+        vectors = tf.reshape(tf.gather(wide, slots), [-1, blocks * block])
+        return tf.cast(_segment_sum(vectors, bag_of, len(offsets))[:, :dim], pool.dtype)
 
     return _graph_and_xla(gather, [table], [ids, bag_of], upstream if gradient else None, **types)
 

@@ -1,0 +1,84 @@
+"""Random calls of every raw op, most with something wrong. TSO_FUZZ_CALLS says how many."""
+
+import os
+import zlib
+
+import numpy as np
+import oracle
+import pytest
+import tensorflow as tf
+from calls import FLOATS, Draw
+from spoil import spoil
+
+from tf_sparse_ops._library import raw_ops
+
+OPS = [name[4:] for name in dir(raw_ops) if name.startswith("tso_") and "fallback" not in name]
+CALLS_PER_OP = -(-int(os.environ.get("TSO_FUZZ_CALLS", 4800)) // len(OPS))
+SEED = int(os.environ.get("TSO_FUZZ_SEED", 0))
+CLEAR_ERRORS = tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError
+# In units of the largest result. The half types may be a step off, as Adagrad rounds at random.
+TOLERANCES = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 1e-5, "float64": 1e-6}
+
+
+def each_array(function, inputs):
+    return tf.nest.map_structure(
+        lambda value: function(value) if isinstance(value, np.ndarray | np.generic) else value,
+        inputs,
+    )
+
+
+def variables_of(op, inputs):
+    names = ["weights"] if op.startswith("resource") else ["var", "accum", "linear"]
+    return {name: tf.Variable(inputs[name]) for name in names if name in inputs}
+
+
+def assert_right(op, inputs, results):
+    arguments = {name: value for name, value in inputs.items() if not name.startswith("T")}
+    arguments = each_array(lambda a: a.astype(np.float64) if a.dtype in FLOATS else a, arguments)
+    try:
+        with np.errstate(all="ignore"):
+            expected = getattr(oracle, op)(**arguments)
+    except oracle.ForgedGraphError:
+        return
+    for result, wanted in zip(results, expected, strict=True):
+        actual, wanted = result.numpy().astype(np.float64), np.asarray(wanted, np.float64)
+        assert actual.shape == wanted.shape
+        tolerance = 0 if op.endswith("cast") else TOLERANCES.get(result.dtype.name, 0)
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+        assert np.allclose(actual, wanted, rtol=0, atol=tolerance * scale, equal_nan=True)
+
+
+def check_call(op, inputs, must_work):
+    """Whether the op accepted the inputs."""
+    variables = variables_of(op, inputs)
+    handles = {name: variable.handle for name, variable in variables.items()}
+    try:
+        outputs = getattr(raw_ops, f"tso_{op}")(**each_array(tf.constant, inputs) | handles)
+    except CLEAR_ERRORS:
+        if must_work:
+            raise
+        for name, variable in variables.items():
+            assert variable.numpy().tobytes() == inputs[name].tobytes()
+        return False
+    assert_right(op, inputs, variables.values() if outputs is None else tf.nest.flatten(outputs))
+    return True
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_each_call_gives_the_right_result_or_an_error_that_changes_nothing(op):
+    accepted = 0
+    for number in range(CALLS_PER_OP):
+        draw = Draw(np.random.default_rng([SEED, zlib.crc32(op.encode()), number]))
+        inputs, faults = getattr(draw, op)(), draw.one_of([0, 1, 1, 1, 2, 3])
+        for _ in range(faults):
+            inputs = spoil(draw, inputs)
+        try:
+            accepted += check_call(op, inputs, must_work=faults == 0)
+        except Exception as error:
+            error.add_note(f"call {number}: {each_array(_summary, inputs)}")
+            raise
+    assert 0 < accepted < CALLS_PER_OP
+
+
+def _summary(array):
+    return f"{array.dtype}{list(array.shape)}" + (f" {array.tolist()}" * (array.size < 13))
