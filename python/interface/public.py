@@ -19,21 +19,18 @@ def exported(module: ModuleType = tso, prefix: str = "tso") -> Iterator[tuple[st
 
 
 def own_members(value: Any) -> Iterator[tuple[str, Any]]:
-    """A class's public methods and properties, less the hooks that only Keras calls."""
+    """A class's public methods, less the hooks that only Keras calls."""
     if not inspect.isclass(value):
         return
     foreign = [base for base in value.__mro__ if not base.__module__.startswith(tso.__name__)]
     for name, member in inspect.getmembers(value):
         inherited = name != "call" and any(hasattr(base, name) for base in foreign)
-        usable = inspect.isroutine(member) or isinstance(member, property)
-        if usable and not inherited and not name.startswith("_"):
+        if inspect.isroutine(member) and not inherited and not name.startswith("_"):
             yield name, member
 
 
 def parameters(value: Any) -> list[inspect.Parameter]:
     """Without `self` or annotations."""
-    if isinstance(value, property):
-        return []
     constructs = inspect.isclass(value) and value.__init__ is not object.__init__
     signature = inspect.signature(value.__init__ if constructs else value)
     return [

@@ -16,7 +16,7 @@ _HEAD = """\
 
 
 def _call(name: str, value: Any) -> str:
-    arguments = "" if isinstance(value, property) else inspect.Signature(public.parameters(value))
+    arguments = inspect.Signature(public.parameters(value))
     return textwrap.fill(f"{name}{arguments}", 100, subsequent_indent="    ")
 
 

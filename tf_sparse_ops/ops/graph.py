@@ -1,5 +1,6 @@
 """Edges that are grouped once, for every layer and step that uses them."""
 
+import inspect
 from typing import Any, NamedTuple, Self
 
 import keras
@@ -28,7 +29,7 @@ class _Arrays(NamedTuple):
 
 
 class Graph(_Arrays):
-    """`Graph(src_index, dst_index, num_src, num_dst=None)`: edges, grouped once by both ends.
+    """Edges, grouped once by both ends.
 
     Its methods are the functions of the same names, without their sort. Edge data stays in the
     order of the two lists. It can be built in, and passed to, `tf.function` and `tf.data`, and the
@@ -93,6 +94,9 @@ def _group(
         Edges.of_lists(src_index, dst_index).grouped(sources, targets)
     )
     return arrays
+
+
+Graph.__signature__ = inspect.signature(_group).replace(return_annotation=Graph)  # type: ignore[attr-defined]
 
 
 def is_graph(value: Any) -> bool:

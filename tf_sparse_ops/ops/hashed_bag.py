@@ -14,16 +14,19 @@ HASHES = ("mix", "linear")
 
 
 class HashedBagDetails(NamedTuple):
-    """All int64, for `N` ids in `B` bags, both flattened. Positions are in the flattened pool."""
+    """All int64, for `N` ids in `B` bags, both flattened. Positions are in the flattened pool.
+
+    Attributes:
+        offset2bag: `[N]`: each id's bag.
+        bag_size: `[B]`: the number of ids in each bag, padding not counted.
+        hashed_idx: `[N, dim]`: the positions of each id's vector, or -1 for padding.
+        max_indices: `[B, dim]`, for max only: the position of each winner, or -1 in an empty bag.
+    """
 
     offset2bag: tf.Tensor
-    """`[N]`: each id's bag."""
     bag_size: tf.Tensor
-    """`[B]`: the number of ids in each bag, padding not counted."""
     hashed_idx: tf.Tensor
-    """`[N, dim]`: the positions of each id's vector, or -1 for padding."""
     max_indices: tf.Tensor | None
-    """`[B, dim]`, for max only: the position of each winner, or -1 in an empty bag."""
 
 
 @overload

@@ -16,10 +16,16 @@ MAX_RANK = 46340
 
 
 class RankAttentionDetails(NamedTuple):
+    """What Paddle's op returns besides its output.
+
+    Attributes:
+        input_help: `[max(N, max_size), R * F]`: each item's neighbours side by side, zero where
+            absent.
+        ins_rank: `[max(N, max_size), 1]`: each item's own rank in the type of `x`, padded with -1.
+    """
+
     input_help: tf.Tensor
-    """`[max(N, max_size), R * F]`: each item's neighbours side by side, zero where absent."""
     ins_rank: tf.Tensor
-    """`[max(N, max_size), 1]`: each item's own rank in the type of `x`, padded with -1."""
 
 
 @overload

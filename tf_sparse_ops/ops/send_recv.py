@@ -17,8 +17,9 @@ TIES = ("all", "split")
 
 
 class SendRecvDetails(NamedTuple):
+    """`dst_count` is int32 `[out_size]`: how many edges end at each node."""
+
     dst_count: tf.Tensor
-    """int32 `[out_size]`: how many edges end at each node."""
 
 
 @overload

@@ -21,7 +21,10 @@ def to_numpy(result: Any) -> Array | SparseRows:
 
 def peak_bytes(step: Step) -> int:
     """With oneDNN, TensorFlow never gives memory back, so only its allocator sees a call's use."""
-    tf.config.experimental.reset_memory_stats("CPU:0")
+    try:
+        tf.config.experimental.reset_memory_stats("CPU:0")
+    except ValueError:  # Without oneDNN there are no such figures, and no need of them.
+        return peak_resident_bytes(step)
     before = tf.config.experimental.get_memory_info("CPU:0")["current"]
     resident = peak_resident_bytes(step)
     return max(resident, int(tf.config.experimental.get_memory_info("CPU:0")["peak"] - before))

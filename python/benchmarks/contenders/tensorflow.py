@@ -16,9 +16,15 @@ from python.benchmarks.measure import FTRL_SETTINGS, Ways
 to_numpy, peak_bytes = graph_mode.to_numpy, graph_mode.peak_bytes
 
 
+def _dense(gradient: Any) -> tf.Tensor:
+    # Summed in bfloat16, the gradient of a frequent id would be far off.
+    wide = tf.float32 if gradient.dtype == tf.bfloat16 else gradient.dtype
+    return tf.convert_to_tensor(tf.cast(gradient, wide))
+
+
 def _graph_and_xla(function: Callable[..., tf.Tensor], *arrays: Any, **options: Any) -> Ways:
     name = function.__name__.replace("_", " ")
-    options = {"finish_gradient": tf.convert_to_tensor} | options
+    options = {"finish_gradient": _dense} | options
     yield f"TensorFlow, {name}", as_step(function, *arrays, **options)
     yield f"XLA, {name}", as_step(function, *arrays, **options, xla=True)
 
@@ -102,10 +108,8 @@ def hashed_bag(
 
     def gather(pool: tf.Tensor, ids: tf.Tensor, bag_of: tf.Tensor) -> tf.Tensor:
         slots = _mix_slots(ids, blocks, len(table))
-        # Summed in bfloat16, the gradient of a frequent id would be far off.
-        wide = tf.cast(pool, tf.float32) if pool.dtype == tf.bfloat16 else pool
-        vectors = tf.reshape(tf.gather(wide, slots), [-1, blocks * block])
-        return tf.cast(_segment_sum(vectors, bag_of, len(offsets))[:, :dim], pool.dtype)
+        vectors = tf.reshape(tf.gather(pool, slots), [-1, blocks * block])
+        return _segment_sum(vectors, bag_of, len(offsets))[:, :dim]
 
     return _graph_and_xla(gather, [table], [ids, bag_of], upstream if gradient else None, **types)
 
