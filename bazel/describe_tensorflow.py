@@ -13,7 +13,9 @@ def main() -> None:
     import tensorflow as tf
 
     include = Path(tf.sysconfig.get_include())
-    if not (include / "external/highway/hwy/highway.h").exists():
+    # It is "com_google_highway" in 2.21.
+    highway = next(include.glob("external/*highway/hwy/highway.h"), None)
+    if highway is None:
         sys.exit(f"configure.sh: TensorFlow {tf.__version__} lacks Highway's headers. {INSTALL}")
 
     (library,) = (flag[3:] for flag in tf.sysconfig.get_link_flags() if flag.startswith("-l:"))
@@ -21,6 +23,7 @@ def main() -> None:
     print(f"TSO_PYTHON={sys.executable}")
     print(f"TSO_TF_VERSION={tf.__version__}")
     print(f"TSO_TF_INCLUDE={include}")
+    print(f"TSO_TF_HIGHWAY={highway.parent}")
     print(f"TSO_TF_LIBRARY={Path(tf.sysconfig.get_lib()) / library}")
     print(f"TSO_TF_DEFINES={','.join(defines)}")
 

@@ -7,9 +7,8 @@ def _setting(ctx, name):
     return value
 
 def _installed_tensorflow_impl(ctx):
-    include = _setting(ctx, "TSO_TF_INCLUDE")
-    ctx.symlink(include, "include")
-    ctx.symlink(include + "/external/highway/hwy", "highway/hwy")
+    ctx.symlink(_setting(ctx, "TSO_TF_INCLUDE"), "include")
+    ctx.symlink(_setting(ctx, "TSO_TF_HIGHWAY"), "highway/hwy")
     library = ctx.path(_setting(ctx, "TSO_TF_LIBRARY"))
     ctx.symlink(library, library.basename)
     ctx.file("version.txt", _setting(ctx, "TSO_TF_VERSION"))

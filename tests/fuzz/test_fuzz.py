@@ -1,5 +1,6 @@
 """Random calls of every raw op, most with something wrong. TSO_FUZZ_CALLS says how many."""
 
+import functools
 import os
 import zlib
 
@@ -20,16 +21,26 @@ CLEAR_ERRORS = tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError
 TOLERANCES = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 1e-5, "float64": 1e-6}
 
 
-def each_array(function, inputs):
-    return tf.nest.map_structure(
-        lambda value: function(value) if isinstance(value, np.ndarray | np.generic) else value,
-        inputs,
-    )
+def each_array(function, value):
+    if isinstance(value, dict):
+        return {name: each_array(function, item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [each_array(function, item) for item in value]
+    return function(value) if isinstance(value, (np.ndarray, np.generic)) else value
 
 
-def variables_of(op, inputs):
-    names = ["weights"] if op.startswith("resource") else ["var", "accum", "linear"]
-    return {name: tf.Variable(inputs[name]) for name in names if name in inputs}
+@functools.cache
+def variable_for(role, dtype, device):
+    """Making a variable takes longer than the rest of a call."""
+    return tf.Variable(np.zeros([], dtype), shape=tf.TensorShape(None))
+
+
+def variables_of(op, inputs, device):
+    roles = ["weights"] if op.startswith("resource") else ["var", "accum", "linear"]
+    variables = {r: variable_for(r, inputs[r].dtype, device) for r in roles if r in inputs}
+    for role, variable in variables.items():
+        tf.raw_ops.AssignVariableOp(resource=variable.handle, value=tf.constant(inputs[role]))
+    return variables
 
 
 def assert_right(op, inputs, results):
@@ -48,9 +59,9 @@ def assert_right(op, inputs, results):
         assert np.allclose(actual, wanted, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
-def check_call(op, inputs, must_work):
+def check_call(op, inputs, device, must_work):
     """Whether the op accepted the inputs."""
-    variables = variables_of(op, inputs)
+    variables = variables_of(op, inputs, device)
     handles = {name: variable.handle for name, variable in variables.items()}
     try:
         outputs = getattr(raw_ops, f"tso_{op}")(**each_array(tf.constant, inputs) | handles)
@@ -65,7 +76,7 @@ def check_call(op, inputs, must_work):
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_each_call_gives_the_right_result_or_an_error_that_changes_nothing(op):
+def test_each_call_gives_the_right_result_or_an_error_that_changes_nothing(op, device):
     accepted = 0
     for number in range(CALLS_PER_OP):
         draw = Draw(np.random.default_rng([SEED, zlib.crc32(op.encode()), number]))
@@ -73,7 +84,7 @@ def test_each_call_gives_the_right_result_or_an_error_that_changes_nothing(op):
         for _ in range(faults):
             inputs = spoil(draw, inputs)
         try:
-            accepted += check_call(op, inputs, must_work=faults == 0)
+            accepted += check_call(op, inputs, device, must_work=faults == 0)
         except Exception as error:
             error.add_note(f"call {number}: {each_array(_summary, inputs)}")
             raise
