@@ -44,10 +44,10 @@ test-all: build test-sanitized
 	$(BAZEL) test $(TEST_FLAGS) --config=all //...
 
 # Python is not sanitized, so it needs the sanitizer loaded first, and the C++ library that it wraps.
-PRELOAD = $(foreach name,libasan.so libstdc++.so,$(shell $(CXX) -print-file-name=$(name)))
+PRELOAD = $(shell $(CXX) -print-file-name=libasan.so):$(shell $(CXX) -print-file-name=libstdc++.so)
 test-sanitized: configure
 	$(BAZEL) test $(TEST_FLAGS) --config=asan //tests/cuda:emulated //tests/cc:cpu_avx512
-	$(BAZEL) test $(TEST_FLAGS) --config=asan --run_under='env LD_PRELOAD="$(PRELOAD)"' //tests/fuzz:million
+	$(BAZEL) test $(TEST_FLAGS) --config=asan --test_env=LD_PRELOAD=$(PRELOAD) //tests/fuzz:million
 	$(BAZEL) test $(TEST_FLAGS) --config=tsan //tests/cc:cpu_avx512
 
 lint: $(ENVIRONMENT)

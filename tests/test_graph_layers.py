@@ -134,7 +134,9 @@ def test_a_functional_model_fits_saves_and_loads(rng, tmp_path, policy, grouped)
     symbols = (
         [tso.Graph.keras_input()] if grouped else [keras.Input([], dtype="int64") for _ in "sd"]
     )
-    inputs = (features, tso.Graph(SRC, DST, NODES)) if grouped else (features, SRC, DST)
+    # Keras refuses arrays beside tensors.
+    graph = tso.Graph(SRC, DST, NODES)
+    inputs = (tf.constant(features), graph) if grouped else (features, SRC, DST)
     model = keras.Model((x, *symbols), every_layer(x, *symbols))
     assert (model.output.shape, model.output.dtype) == ((None, 1), policy.removeprefix("mixed_"))
     model.compile(keras.optimizers.Adam(0.02), "mse")
@@ -151,7 +153,7 @@ def test_a_functional_model_fits_saves_and_loads(rng, tmp_path, policy, grouped)
 
 
 @keras.saving.register_keras_serializable("tests")
-class Subclassed(keras.Model):
+class TwoConvolutions(keras.Model):
     def __init__(self, **options):
         super().__init__(**options)
         self.first, self.second = GCNConv(4), GATConv(1)
@@ -162,7 +164,7 @@ class Subclassed(keras.Model):
 
 
 def test_a_subclassed_model_takes_a_graph(rng, tmp_path):
-    model, inputs = Subclassed(), (tf.eye(NODES), tso.Graph(SRC, DST, NODES))
+    model, inputs = TwoConvolutions(), (tf.eye(NODES), tso.Graph(SRC, DST, NODES))
     model.compile("adam", "mse")
     model.fit(
         tf.data.Dataset.from_tensors((inputs, rng.normal(size=NODES))), shuffle=False, verbose=0
