@@ -74,9 +74,10 @@ sdist wheel: $(ENVIRONMENT)
 release-wheel:
 	TSO_CUDA=1 TSO_CUDA_ARCHS=70,75,80,86,89,90 $(MAKE) wheel
 
-# TensorFlow's own library comes with TensorFlow, so it must not count against the wheel.
+# Tags the wheel with the oldest glibc that it runs on. TensorFlow brings its own library.
 audit-wheel: $(ENVIRONMENT)
-	$(BIN)/auditwheel show dist/*.whl
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --exclude 'libtensorflow_framework.so.*' \
+	  --wheel-dir dist/manylinux dist/*.whl
 
 # Installs the wheel into a clean environment, and uses it from outside the checkout.
 test-wheel:

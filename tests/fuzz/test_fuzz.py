@@ -44,6 +44,10 @@ def variables_of(op, inputs, device):
 
 
 def assert_right(op, inputs, results):
+    if any(size > 2**59 for result in results for size in result.shape):
+        # NumPy has no such array, even an empty one.
+        assert all(result.shape.num_elements() == 0 for result in results)
+        return
     arguments = {name: value for name, value in inputs.items() if not name.startswith("T")}
     arguments = each_array(lambda a: a.astype(np.float64) if a.dtype in FLOATS else a, arguments)
     try:
@@ -71,7 +75,8 @@ def check_call(op, inputs, device, must_work):
         for name, variable in variables.items():
             assert variable.numpy().tobytes() == inputs[name].tobytes()
         return False
-    assert_right(op, inputs, variables.values() if outputs is None else tf.nest.flatten(outputs))
+    results = [v.read_value() for v in variables.values()] if outputs is None else outputs
+    assert_right(op, inputs, tf.nest.flatten(results))
     return True
 
 
