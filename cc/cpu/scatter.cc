@@ -153,7 +153,7 @@ namespace tso::cpu {
 
 bool ScatterIsFaster(const Device& device, const Edges& edges, Matrix out) {
   constexpr int64_t kMaxWidth = 32;
-  constexpr double kCachedBytes = 1 << 22;  // Nothing is prefetched, so totals must stay near.
+  constexpr double kCachedBytes = 1 << 19;  // Nothing is prefetched, so totals must fit in L2.
   const bool is_wide = out.dtype == DType::kFloat64;
   if (!is_wide && out.dtype != DType::kFloat32) return false;
   if (edges.from.grouped() || edges.to.grouped()) return false;
