@@ -302,3 +302,14 @@ def test_the_gradient_passes_through_conditions_and_loops(rng, combiner, make):
 
     _, (expected,) = value_and_gradients(lambda pool: lookup(pool, 1) + lookup(pool, 3), [pool])
     assert_close(gradient(), to_numpy(expected))
+
+
+@pytest.mark.native("the portable form sums as TensorFlow does")
+def test_the_gradient_of_a_tiny_pool_stays_accurate():
+    ids, upstream = np.arange(2 * 833).reshape(2, 833), tf.constant([[4.0] * 16, [-0.5] * 16])
+    _, (grad,) = value_and_gradients(
+        lambda pool: tso.hashed_embedding_bag(pool, ids, dim=16, combiner="mean"),
+        [tf.ones([1])],
+        upstream,
+    )
+    np.testing.assert_allclose(grad, [16 * 3.5], rtol=2e-5)

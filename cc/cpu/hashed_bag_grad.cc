@@ -112,11 +112,12 @@ HWY_INLINE void SumTerms(const IdGrads& grads, const MergedIds& merged, uint32_t
   });
 }
 
-// Each slab of ids is summed into a pool of its own, and the pools are then added in order.
+// Each slab of ids is summed into a pool of its own, and the pools are then added in order. Slabs
+// let threads share the work, and keep the sums of a small pool short and so accurate.
 template <class T>
 DensePoolGrad SumIntoPoolOf(Device& device, const IdGrads& grads) {
   using A = Accum<T>;
-  constexpr int64_t kMaxSlabs = 16, kMinHashesPerSlab = 1 << 15, kHashesWorthASort = 16;
+  constexpr int64_t kMaxSlabs = 16, kMinHashesPerSlab = 1 << 10, kHashesWorthASort = 16;
   const PoolLayout layout = grads.layout;
   const MergedIds merged = layout.BlocksPerId() >= kHashesWorthASort
                                ? MergeRepeats(device, grads.ids)

@@ -41,8 +41,12 @@ def _column(values, like):
 def send_recv(x, out_size, reduce_op, with_counts, **edges):
     src, dst = _ends(len(x), out_size.item(), **edges)
     out = _reduce(x[src], dst, out_size.item(), reduce_op)
-    counts = np.bincount(dst, minlength=len(out)) if with_counts else np.zeros(0)
-    return np.trunc(out) if x.dtype.kind == "i" else out, counts
+    counts = np.bincount(dst, minlength=len(out))
+    if x.dtype.kind == "i" and reduce_op in ("sum", "mean"):  # Integers wrap.
+        np.add.at(sums := np.zeros(out.shape, np.int64), dst, x[src])
+        divisors = _column(np.maximum(counts, 1), sums) if reduce_op == "mean" else 1
+        out = ((sums - np.fmod(sums, divisors)) // divisors).astype(x.dtype)
+    return out, counts if with_counts else np.zeros(0)
 
 
 def send_recv_mean_grad(grad, num_src, **edges):
