@@ -120,6 +120,8 @@ def test_a_fault_in_the_data_ends_the_program_without_a_traceback(tmp_path):
         ({"edges": [[0, 1], [2, 600]]}, "`edges[1, 1]` = 600 is not in [0, 600)"),
         ({"edges": [[0, 1, 2], [1, 2, 0]]}, "`edges` must be integers of shape (2, 2)"),
         ({"train": np.ones(600, bool)}, "`train` must be integers"),
+        ({"labels": np.zeros(600, object)}, "must hold plain arrays of numbers"),
+        ({"features": [["1"]]}, "`features` must be a matrix of finite numbers"),
         ({"features": [[np.nan]]}, "`features` must be a matrix of finite numbers"),
     ],
 )

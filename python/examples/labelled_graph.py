@@ -30,8 +30,11 @@ class LabelledGraph(NamedTuple):
 def read(path: Path) -> LabelledGraph:
     if not zipfile.is_zipfile(path):
         raise DataError("is not an .npz archive")
-    with np.load(path) as archive:
-        arrays = dict(archive)
+    try:
+        with np.load(path) as archive:
+            arrays = dict(archive)
+    except (ValueError, zipfile.BadZipFile) as error:
+        raise DataError(f"must hold plain arrays of numbers: {error}") from error
     for name in ("features", "labels"):
         if f"node_{name}" in arrays:
             arrays[name] = arrays[f"node_{name}"]
@@ -42,7 +45,8 @@ def read(path: Path) -> LabelledGraph:
         raise DataError(f"lacks the arrays {', '.join(missing)}")
     graph = LabelledGraph(*(arrays[name] for name in LabelledGraph._fields))
 
-    if graph.features.ndim != 2 or not np.isfinite(graph.features).all():
+    is_matrix = graph.features.ndim == 2 and graph.features.dtype.kind in "biuf"
+    if not is_matrix or not np.isfinite(graph.features).all():
         raise DataError("`features` must be a matrix of finite numbers")
     nodes = len(graph.features)
     shapes = {"labels": (nodes,), "edges": (*graph.edges.shape[:1], 2)}
