@@ -1,7 +1,9 @@
 """Importing the package, and SavedModels that hold its ops."""
 
+import inspect
 import re
 import shutil
+import sys
 
 import numpy as np
 import tensorflow as tf
@@ -79,3 +81,18 @@ def test_a_loaded_saved_model_has_gradients(tmp_path):
         )
     assert np.any(gradients[0][0])
     np.testing.assert_array_equal(*gradients)
+
+
+def test_autograph_converts_the_functions_that_annotate_a_local():
+    """It warns about one that it has to move into a branch."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("tf_sparse_ops.")]
+    annotating = [
+        function
+        for module in modules
+        for _, function in inspect.getmembers(module, inspect.isfunction)
+        if function.__module__ == module.__name__
+        and re.search(r"^ +\w+: .+ = .*[^,]$", inspect.getsource(function), re.MULTILINE)
+    ]
+    assert annotating
+    for function in annotating:
+        tf.autograph.to_graph(function)

@@ -3,9 +3,17 @@
 namespace tso::kernels {
 namespace {
 
+// Sizes are refused here, before an output is allocated for them.
+Endpoints ReadIndex(const Call& call, const char* name, int64_t num_nodes) {
+  const Indices index = IndicesOf(call.Input(name, 1));
+  CheckLimit("the number of edges", index.size);
+  CheckLimit("the number of nodes", num_nodes);
+  return {name, index, num_nodes};
+}
+
 Endpoints ReadEnd(const Call& call, const char* name, const char* groups_name, int64_t num_nodes) {
   const Tensor& index = call.Input(name, 1);
-  Endpoints end{name, IndicesOf(index), num_nodes};
+  Endpoints end = ReadIndex(call, name, num_nodes);
   const tensorflow::OpInputList groups = call.InputList(groups_name);
   if (groups.size() == 0) return end;
   Check(groups.size() == 3, "`", groups_name, "` takes 0 or 3 tensors, but got ", groups.size());
@@ -22,9 +30,9 @@ class GroupEdges : public Kernel {
 
   void Run(Call& call) const override {
     const Tensor& src = call.Input("src_index", 1);
-    const Tensor& dst = CheckShape("dst_index", call.Input("dst_index"), src.shape());
-    const Edges edges{{"src_index", IndicesOf(src), call.SizeInput("num_src")},
-                      {"dst_index", IndicesOf(dst), call.SizeInput("num_dst")}};
+    CheckShape("dst_index", call.Input("dst_index"), src.shape());
+    const Edges edges{ReadIndex(call, "src_index", call.SizeInput("num_src")),
+                      ReadIndex(call, "dst_index", call.SizeInput("num_dst"))};
     int output = 0;
     const auto words = [&](int64_t size) {
       return static_cast<uint32_t*>(call.Output(output++, {size}).data());

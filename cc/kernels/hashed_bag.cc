@@ -52,6 +52,7 @@ class HashAttrs {
 };
 
 BagIds ReadIds(const Call& call) {
+  CheckLimit("the number of `ids`", call.Input("ids").NumElements());
   const Tensor* padding = call.OptionalInput("padding_id");
   return {IndicesOf(call.Input("ids")), padding != nullptr,
           padding ? IndicesOf(CheckRank("padding_id", *padding, 0))[0] : 0};

@@ -13,6 +13,7 @@ RankTable ReadTable(const Call& call, int64_t items) {
         "`rank_offset` must have shape [", items, ", 2 * max_rank + 1], but has shape ",
         cells.shape());
   CheckLimit("`max_rank`", width / 2, kMaxRank);
+  CheckLimit("the size of `rank_offset`", cells.NumElements());
   return {IndicesOf(cells), items, width / 2};
 }
 

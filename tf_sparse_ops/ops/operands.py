@@ -29,7 +29,7 @@ def nodes_and_edges(x: TensorLike, y: TensorLike) -> Operands:
     full = _sizes(x)
     order = None
     if isinstance(sizes, list) and isinstance(full, list):
-        span: int | tf.Tensor = math.prod(f for f, s in zip(full, sizes, strict=True) if s != f)
+        span = math.prod(f for f, s in zip(full, sizes, strict=True) if s != f)
         axes = sorted(range(len(full)), key=lambda axis: sizes[axis] != full[axis])
         if axes != sorted(axes):
             order = tf.constant(axes)
