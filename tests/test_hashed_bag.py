@@ -313,3 +313,17 @@ def test_the_gradient_of_a_tiny_pool_stays_accurate():
         upstream,
     )
     np.testing.assert_allclose(grad, [16 * 3.5], rtol=2e-5)
+
+
+@pytest.mark.parametrize("padding", [0, 4096], ids=["together", "far_apart"])
+@pytest.mark.parametrize("dim", [1, 2])
+def test_a_row_whose_gradient_cancels_to_a_subnormal_is_kept(dim, padding):
+    tiny = np.finfo(np.float32).tiny
+    ids, upstream = np.zeros((2 + padding, 1), np.int64), np.zeros((2 + padding, dim), np.float32)
+    ids[[0, -1]], upstream[[0, -1]] = [[1], [2]], np.array([[tiny, 1], [-1.5 * tiny, 2]])[:, :dim]
+    pool = tf.Variable(tf.ones([1, dim]))
+    with tf.GradientTape() as tape:
+        out = tso.hashed_embedding_bag(pool, ids, dim=dim, padding_id=0)
+    grad = tape.gradient(out, pool, tf.constant(upstream))
+    assert 0 in grad.indices
+    np.testing.assert_allclose(tf.reshape(grad, [-1]), [0, 3][:dim], rtol=0, atol=tiny)

@@ -46,22 +46,34 @@ void DotIdsOf(Device& device, const BagDotsArgs& args, const uint32_t* bag_of) {
   device.ForEachRange(args.bags.ids.values.size, 16 + layout.dim, dot_range);
 }
 
-// Sums start as -0, and no term is -0, so a row that was looked up never stays so. That spares a
-// second random write for each hash.
+// Sums start as -0, so a row that still holds it was never looked up. That spares a second random
+// write for each hash. A sum may itself underflow to -0, so each is followed by adding +0.
 template <class A>
 constexpr A kUntouched = -A(0);
+
+template <class A>
+bool IsTouched(A sum) {
+  return BitCast<typename Format<A>::Bits>(sum) != Format<A>::kSign;
+}
 
 template <class A>
 HWY_INLINE void AddToBlocks(const PoolLayout& layout, const uint32_t* slots, const A* terms,
                             A* sums) {
   const int64_t dim = layout.dim, block = layout.block;
   if (block == 1) {  // The loops below would spend most of their time starting up.
-    for (int64_t col = 0; col < dim; ++col) sums[slots[col * SlotWindow::kStride]] += terms[col];
+    for (int64_t col = 0; col < dim; ++col) {
+      A& sum = sums[slots[col * SlotWindow::kStride]];
+      sum = sum + terms[col] + A(0);
+    }
     return;
   }
   for (int64_t first = 0; first < dim; first += block, slots += SlotWindow::kStride) {
     hwy::Prefetch(sums + slots[kPrefetchEntries] * block);
-    AddRow(terms + first, sums + *slots * block, std::min(block, dim - first));
+    A* row = sums + *slots * block;
+    ForEachVector<A>(std::min(block, dim - first), [=](int64_t col, auto count) HWY_ATTR {
+      const Vec<A> sum = LoadWide(row + col, count) + LoadWide(terms + first + col, count);
+      StoreNarrow(sum + hn::Zero(Tag<A>()), row + col, count);
+    });
   }
 }
 
@@ -144,12 +156,11 @@ DensePoolGrad SumIntoPoolOf(Device& device, const IdGrads& grads) {
   });
   uint8_t* touched = device.scratch().Allocate<uint8_t>(rows);
   device.ForEachRange(rows, slabs * layout.block, [&](int, int64_t begin, int64_t end) HWY_ATTR {
-    A* first = sums + begin * layout.block;
-    for (int64_t slab = 1; slab < slabs; ++slab) {
-      AddRow(first + slab * size, first, (end - begin) * layout.block);
-    }
-    for (int64_t row = begin; row < end; ++row, first += layout.block) {
-      touched[row] = BitCast<typename Format<A>::Bits>(*first) != Format<A>::kSign;
+    const int64_t block = layout.block;
+    for (int64_t row = begin; row < end; ++row) touched[row] = IsTouched(sums[row * block]);
+    for (const A* other = sums + size; other < sums + slabs * size; other += size) {
+      for (int64_t row = begin; row < end; ++row) touched[row] |= IsTouched(other[row * block]);
+      AddRow(other + begin * block, sums + begin * block, (end - begin) * block);
     }
   });
   return {sums, touched};
