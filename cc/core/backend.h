@@ -13,8 +13,9 @@
 
 namespace tso {
 
-// Every op on one device, for the length of one call. The caller checks shapes. The back end
-// checks what lies in device memory, and throws before it writes any result.
+// Every op on one device, for the length of one call. The caller checks shapes, and the limits of
+// any that size an output. The back end checks what lies in device memory and the limits of its own
+// methods, and throws before it writes any result.
 class Backend {
  public:
   virtual ~Backend() = default;

@@ -20,8 +20,7 @@ class CpuEngine final : public engine::Engine<Device> {
   template <class Args>
   void Send(const Args& args) {
     if (!ScatterIsFaster(device_, args.edges, args.out)) return Engine::Run(args);
-    engine::RequireNodes(device_, args.edges.from);
-    engine::RequireNodes(device_, args.edges.to);
+    engine::CheckEdges(device_, args.edges);
     Scatter(device_, args);
   }
 };

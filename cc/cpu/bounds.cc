@@ -16,12 +16,12 @@ template <class Int>
 bool AllWithin(const InRange& range, int64_t i, int64_t end) {
   const hn::ScalableTag<Int> d;
   const auto* indices = static_cast<const Int*>(range.indices.data);
-  const auto low = hn::Set(d, range.low),
-             high = hn::Set(d, Min(range.end - 1, int64_t{hwy::LimitsMax<Int>()}));
+  const auto low = hn::Set(d, range.low);
+  const auto high = hn::Set(d, Min(range.end - 1, int64_t{hwy::LimitsMax<Int>()}));
   auto outside = hn::MaskFalse(d);
   for (const int64_t lanes = hn::Lanes(d); i + lanes <= end; i += lanes) {
     const auto values = hn::LoadU(d, indices + i);
-    outside = hn::Or(outside, hn::Or(values<low, values> high));
+    outside = hn::Or(outside, hn::Or(hn::Lt(values, low), hn::Gt(values, high)));
   }
   while (i < end && range(i)) ++i;
   return i == end && hn::AllFalse(d, outside);

@@ -9,15 +9,19 @@ inline const uint32_t* Words(Indices indices) { return static_cast<const uint32_
 
 template <class Device>
 void RequireNodes(Device& device, const Endpoints& end) {
-  CheckLimit("the number of edges", end.index.size);
-  CheckLimit("the number of nodes", end.num_nodes);
   RequireInRange(device, end.name, end.index, 0, end.num_nodes);
+}
+
+template <class Device>
+void CheckEdges(Device& device, const Edges& edges) {
+  RequireNodes(device, edges.from);
+  RequireNodes(device, edges.to);
+  device.Confirm();
 }
 
 template <class Device>
 Runs GivenRuns(Device& device, const Endpoints& end) {
   const Runs runs{Words(end.lists.starts), end.num_nodes, end.index.size};
-  CheckLimit("the number of edges", runs.max_entries);
   device.Require(
       runs.count + 1,
       [=] TSO_ON_DEVICE(int64_t node) {
@@ -43,9 +47,7 @@ Inbox GroupByReceiver(Device& device, const Edges& edges, bool numbered = false)
     device.Confirm();
     return {runs, Words(to.lists.neighbours), numbered ? Words(to.lists.edges) : nullptr};
   }
-  RequireNodes(device, from);
-  RequireNodes(device, to);
-  device.Confirm();
+  CheckEdges(device, edges);
   const Indices senders = from.index;
   const Groups groups = device.Group(to.index, to.num_nodes, numbered ? Indices{} : senders);
   if (!numbered) return {groups.runs, groups.values, nullptr};
@@ -70,9 +72,7 @@ void KeepGroups(Device& device, Edges edges, GroupedEnd out) {
 
 template <class Device>
 void Run(Device& device, const GroupEdgesArgs& args) {
-  RequireNodes(device, args.edges.from);
-  RequireNodes(device, args.edges.to);
-  device.Confirm();
+  CheckEdges(device, args.edges);
   KeepGroups(device, args.edges, args.to);
   KeepGroups(device, args.edges.Reversed(), args.from);
 }

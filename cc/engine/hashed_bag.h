@@ -39,7 +39,6 @@ void RequireOffsets(Device& device, const Bags& bags) {
 template <class Device>
 Runs BagRuns(Device& device, const Bags& bags) {
   const int64_t num_ids = bags.ids.values.size;
-  CheckLimit("the number of `ids`", num_ids);
   Check(bags.count > 0 || num_ids == 0, "`offsets` is empty, so the ", num_ids,
         " `ids` belong to no bag");
   if (bags.has_offsets) RequireOffsets(device, bags);

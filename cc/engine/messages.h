@@ -20,9 +20,7 @@ void Run(Device& device, const SendUeRecvArgs& args) {
 
 template <class Device>
 void Run(Device& device, const SendUvArgs& args) {
-  RequireNodes(device, args.edges.from);
-  RequireNodes(device, args.edges.to);
-  device.Confirm();
+  CheckEdges(device, args.edges);
   if (args.out.size() > 0) device.WriteMessages(args);
 }
 

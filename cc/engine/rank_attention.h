@@ -6,7 +6,6 @@ namespace tso::engine {
 
 template <class Device>
 void CheckRankTable(Device& device, RankTable table) {
-  CheckLimit("the size of `rank_offset`", table.cells.size);
   device.Require(
       table.items, [=] TSO_ON_DEVICE(int64_t item) { return table.BadColumn(item) < 0; },
       [=, &device](int64_t item) {

@@ -1,4 +1,3 @@
-#include <cstring>
 #include <new>
 #include <thread>
 
@@ -23,14 +22,6 @@ class FreshThreads : public cpu::ThreadPool {
 
  private:
   int size_;
-};
-
-class DirtyScratch : public ScratchAllocator {
-  std::shared_ptr<void> AllocateBytes(int64_t bytes) override {
-    const std::shared_ptr<char> memory = AllocateShared(bytes);
-    std::memset(memory.get(), kDirtyByte, bytes);
-    return memory;
-  }
 };
 
 }  // namespace

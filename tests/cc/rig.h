@@ -1,6 +1,7 @@
 // What the back-end tests need from a device. Each test program links one definition of these.
 #pragma once
 
+#include <cstring>
 #include <functional>
 #include <memory>
 
@@ -13,6 +14,14 @@ inline constexpr int kDirtyByte = 0xAB;
 
 // Memory that both the host and the device can reach. Pages cost nothing until they are touched.
 std::shared_ptr<char> AllocateShared(int64_t bytes);
+
+class DirtyScratch : public ScratchAllocator {
+  std::shared_ptr<void> AllocateBytes(int64_t bytes) override {
+    const std::shared_ptr<char> memory = AllocateShared(bytes);
+    std::memset(memory.get(), kDirtyByte, bytes);
+    return memory;
+  }
+};
 
 // Calls `op` with a fresh back end, and waits for the device. Attempts 0 and 1 differ in whatever
 // must not change a result, such as the number or the order of threads.

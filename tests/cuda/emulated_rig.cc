@@ -21,14 +21,6 @@ void SetReachable(bool reachable) {
     mprotect(start, bytes, reachable ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
-class DeviceScratch : public ScratchAllocator {
-  std::shared_ptr<void> AllocateBytes(int64_t bytes) override {
-    const std::shared_ptr<char> memory = AllocateShared(bytes);
-    std::memset(memory.get(), kDirtyByte, bytes);
-    return memory;
-  }
-};
-
 }  // namespace
 
 // The memory ends within 64 bytes of a page that is never mapped.
@@ -51,7 +43,7 @@ std::shared_ptr<char> AllocateShared(int64_t bytes) {
 
 void RunOnDevice(int attempt, const std::function<void(Backend&)>& op) {
   emulation::controls = {attempt == 1, SetReachable};
-  DeviceScratch scratch;
+  DirtyScratch scratch;
   SetReachable(false);
   try {
     op(*cuda::MakeBackend(scratch, nullptr));
