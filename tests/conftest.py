@@ -30,6 +30,14 @@ def pytest_configure(config):
     forms.use(config.getoption("form"))
 
 
+def pytest_collection_modifyitems(items):
+    """Keeps this process's share of a target that Bazel runs in shards."""
+    if status := os.environ.get("TEST_SHARD_STATUS_FILE"):
+        Path(status).touch()
+        shard, shards = int(os.environ["TEST_SHARD_INDEX"]), int(os.environ["TEST_TOTAL_SHARDS"])
+        items[:] = items[shard::shards]
+
+
 def pytest_runtest_setup(item):
     forms.forget_traces()
     if forms.current != "native" and (mark := item.get_closest_marker("native")):
