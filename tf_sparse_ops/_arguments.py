@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
+from tf_sparse_ops._tensors import Size
+
 TensorLike: TypeAlias = Any
-Size: TypeAlias = int | tf.Tensor
 
 FLOAT_TYPES = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
 INDEX_TYPES = (tf.int32, tf.int64)
@@ -100,16 +101,6 @@ def as_indices(name: str, value: TensorLike, *, strings: bool = False) -> tf.Ten
     )
 
 
-def num_rows(x: tf.Tensor) -> Size:
-    known = tf.compat.dimension_value(x.shape[0])
-    return tf.shape(x, tf.int64)[0] if known is None else known
-
-
-def ensure_shape(tensor: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
-    """For a shape whose rank may be unknown, on which `tf.ensure_shape` fails under XLA."""
-    return tensor if shape.rank is None else tf.ensure_shape(tensor, shape)
-
-
 def as_size(name: str, value: TensorLike) -> Size:
     """A number of rows, as an int if it is known."""
     size = value if isinstance(value, int) else as_indices(name, value)
@@ -119,11 +110,6 @@ def as_size(name: str, value: TensorLike) -> Size:
         raise ValueError(f"`{name}` must have shape [] or [1], but has shape {size.shape}")
     known = tf.get_static_value(size)
     return tf.cast(size, tf.int64) if known is None else integer(name, known.item())
-
-
-def widen(x: tf.Tensor) -> tf.Tensor:
-    """`x` in the type that its sums are kept in."""
-    return tf.cast(x, tf.float32) if x.dtype in (tf.float16, tf.bfloat16) else x
 
 
 def as_index_pair(

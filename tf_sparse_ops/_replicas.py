@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import widen
 from tf_sparse_ops._forms import is_traced_for_xla
 from tf_sparse_ops._gradients import Gradient, values_of, with_values
+from tf_sparse_ops._tensors import widen
 
 
 def summed_over_replicas(grads: Sequence[Gradient]) -> list[Gradient]:

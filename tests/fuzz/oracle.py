@@ -68,9 +68,8 @@ def _combine(left, op, right):
     left, right = np.broadcast_arrays(left, right)
     if op in ("left", "right"):
         return left if op == "left" else right
-    return {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}[op](
-        left, right
-    )
+    functions = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+    return functions[op](left, right)
 
 
 def _keep_winners(messages, winners, winners_op, src, dst):
@@ -146,9 +145,12 @@ class _Bags:
         divisors = {"mean": self.sums(weights), "sqrtn": np.sqrt(self.sums(weights**2))}
         divisor = divisors.get(combiner, np.ones(self.count))[self.bag_of]
         self.shares = np.where(divisor == 0, 0, weights / divisor)[:, None]
-        self.positions = lambda shape: hashed_positions(shape, ids.ravel(), padding_id, **hashing)[
-            0
-        ]
+        self._positions = functools.partial(
+            hashed_positions, ids=ids.ravel(), padding_id=padding_id, **hashing
+        )
+
+    def positions(self, pool_shape):
+        return self._positions(pool_shape)[0]
 
     def sums(self, per_id):
         return _reduce(per_id, self.bag_of, self.count)

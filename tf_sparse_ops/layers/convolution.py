@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._keras import Shape, weight_config
+from tf_sparse_ops._tensors import widen
 from tf_sparse_ops.layers.send_recv import GraphLayer
 
 
@@ -87,7 +88,7 @@ class Convolution(GraphLayer):
 
     def _project(self, x: TensorLike, kernel: keras.Variable) -> tf.Tensor:
         x, kernel = (keras.ops.cast(factor, self.compute_dtype) for factor in (x, kernel))
-        return arguments.widen(keras.ops.matmul(x, kernel))
+        return widen(keras.ops.matmul(x, kernel))
 
     def _finish(self, output: tf.Tensor) -> tf.Tensor:
         if self.bias is not None:

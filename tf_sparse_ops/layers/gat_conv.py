@@ -7,8 +7,9 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._keras import SeededLayer, serializable
+from tf_sparse_ops._tensors import num_rows
 from tf_sparse_ops.layers.convolution import Convolution, is_pair
 from tf_sparse_ops.ops.edge_softmax import softmax_along
 from tf_sparse_ops.ops.graph import as_edges

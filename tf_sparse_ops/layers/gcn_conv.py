@@ -5,8 +5,9 @@ from typing import Any
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._keras import Shape, serializable
+from tf_sparse_ops._tensors import num_rows
 from tf_sparse_ops.layers.convolution import Convolution, is_pair
 from tf_sparse_ops.ops.edges import Edges
 from tf_sparse_ops.ops.graph import as_edges

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import TensorLike, ensure_shape
+from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._forms import is_portable
+from tf_sparse_ops._tensors import ensure_shape
 from tf_sparse_ops.ops.send_recv import send_u_recv
 from tf_sparse_ops.portable_ops import sparse as portable
 from tf_sparse_ops.portable_ops.checks import require_each

@@ -3,10 +3,11 @@
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._gradients import Gradients, gradient_of
 from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops._tensors import num_rows, widen
 from tf_sparse_ops.ops.edges import Edges
 from tf_sparse_ops.ops.send_recv import send_u_recv
 from tf_sparse_ops.portable_ops import edge_softmax as portable
@@ -41,7 +42,7 @@ def softmax_along(
     arguments.check_shape("scores", scores, edges.dst_index.shape.concatenate(scores.shape[1:]))
     size = edges.out_size(out_size, lambda: _nodes_named_by(edges.dst_index))
     softmax = portable.edge_softmax if is_portable() else raw_ops.tso_edge_softmax
-    shares, log_sums = softmax(arguments.widen(scores), size, edges.dst_index, edges.dst_groups)
+    shares, log_sums = softmax(widen(scores), size, edges.dst_index, edges.dst_groups)
     return tf.cast(shares, scores.dtype), log_sums
 
 

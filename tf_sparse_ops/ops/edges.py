@@ -6,9 +6,10 @@ from typing import NamedTuple, Self
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import Size, TensorLike, num_rows
+from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops._tensors import Size, num_rows
 from tf_sparse_ops.portable_ops.edges import group_edges
 
 

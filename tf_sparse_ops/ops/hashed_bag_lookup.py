@@ -9,11 +9,12 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._gradients import Gradients, text_attr
 from tf_sparse_ops._library import raw_ops
 from tf_sparse_ops._replicas import never_empty
+from tf_sparse_ops._tensors import num_rows
 from tf_sparse_ops._tf_internals import (
     declare_read_only,
     int64_shape,

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import Size, num_rows
 from tf_sparse_ops._gradients import Gradients, gradient_of, text_attr
 from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops._tensors import Size, num_rows
 from tf_sparse_ops._tf_internals import needs_gradient
 from tf_sparse_ops.ops.edges import Edges
 

@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeAlias
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import TensorLike, ensure_shape, num_rows
+from tf_sparse_ops._arguments import TensorLike
+from tf_sparse_ops._tensors import ensure_shape, num_rows, widen
 
 Sizes: TypeAlias = list[int] | tf.Tensor
 
@@ -110,7 +111,7 @@ def _aligned(x: TensorLike, y: TensorLike) -> tuple[tf.Tensor, tf.Tensor, _RowSh
 
 
 def _expanded(nodes: tf.Tensor, shape: _RowShape) -> tf.Tensor:
-    nodes = arguments.widen(nodes)
+    nodes = widen(nodes)
     if isinstance(shape.sizes, list) and nodes.shape[1:] == shape.static:
         return nodes
     return tf.broadcast_to(nodes, _full_shape(nodes, shape.sizes))

@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple, overload
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops._tensors import num_rows
 from tf_sparse_ops._tf_internals import needs_gradient
 from tf_sparse_ops.ops.send_recv import send_u_recv
 from tf_sparse_ops.portable_ops import rank_attention as portable

@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple, overload
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._forms import is_portable
 from tf_sparse_ops._gradients import Gradients, gradient_of, text_attr
 from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops._tensors import num_rows, widen
 from tf_sparse_ops.ops.edges import Edges
 from tf_sparse_ops.portable_ops import messages as portable
 
@@ -105,7 +106,7 @@ def send_along(
     if is_portable():
         return portable.send_recv(edges, x, size, reduce_op, split_ties)
     output, dst_count = raw_ops.tso_send_recv(
-        arguments.widen(x) if split_ties else x,  # Half types can neither count nor share exactly.
+        widen(x) if split_ties else x,  # Half types can neither count nor share exactly.
         size,
         *edges,
         reduce_op=reduce_op,
@@ -118,10 +119,8 @@ def send_along(
 def checked_reduction(reduce_op: str, ties: str) -> tuple[str, bool]:
     """`reduce_op`, and whether it has ties to split."""
     reduce_op = arguments.choice("reduce_op", reduce_op, REDUCE_OPS)
-    return reduce_op, arguments.choice("ties", ties, TIES) == "split" and reduce_op in (
-        "max",
-        "min",
-    )
+    split = arguments.choice("ties", ties, TIES) == "split"
+    return reduce_op, split and reduce_op in ("max", "min")
 
 
 @gradient_of("Tso>SendRecv")

@@ -3,8 +3,9 @@
 import tensorflow as tf
 
 from tf_sparse_ops import _arguments as arguments
-from tf_sparse_ops._arguments import TensorLike, num_rows
+from tf_sparse_ops._arguments import TensorLike
 from tf_sparse_ops._forms import is_portable
+from tf_sparse_ops._tensors import num_rows
 from tf_sparse_ops.ops.edges import Edges
 from tf_sparse_ops.ops.messages import MESSAGE_OPS, Messages
 from tf_sparse_ops.ops.operands import nodes_and_edges

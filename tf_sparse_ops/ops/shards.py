@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import ensure_shape, num_rows, widen
 from tf_sparse_ops._forms import is_portable
+from tf_sparse_ops._tensors import ensure_shape, num_rows, widen
 from tf_sparse_ops._tf_internals import int64_shape
 from tf_sparse_ops.ops.hashed_bag_lookup import Lookup
 from tf_sparse_ops.portable_ops.hashed_bag import slots_of

@@ -7,10 +7,10 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import num_rows
 from tf_sparse_ops._forms import is_portable, is_traced_for_xla
 from tf_sparse_ops._gradients import Gradient, values_of, with_values
 from tf_sparse_ops._replicas import summed_over_replicas, without_spare_rows
+from tf_sparse_ops._tensors import num_rows
 from tf_sparse_ops.ops.send_recv import send_u_recv
 from tf_sparse_ops.portable_ops.segments import first_equal
 

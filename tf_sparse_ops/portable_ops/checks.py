@@ -7,8 +7,9 @@ from string import Formatter
 import numpy as np
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import MAX_SIZE, Size, TensorLike
+from tf_sparse_ops._arguments import MAX_SIZE, TensorLike
 from tf_sparse_ops._forms import is_portable
+from tf_sparse_ops._tensors import Size
 
 
 def require(

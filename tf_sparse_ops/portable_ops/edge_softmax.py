@@ -4,7 +4,8 @@ import math
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import MAX_SIZE, Size, num_rows
+from tf_sparse_ops._arguments import MAX_SIZE
+from tf_sparse_ops._tensors import Size, num_rows
 from tf_sparse_ops.portable_ops.checks import as_list, checked_index, checked_size, with_shape
 from tf_sparse_ops.portable_ops.edges import Groups, checked_end
 from tf_sparse_ops.portable_ops.segments import (

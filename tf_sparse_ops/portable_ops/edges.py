@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import Size, num_rows
+from tf_sparse_ops._tensors import Size, num_rows
 from tf_sparse_ops.portable_ops.checks import (
     as_list,
     checked_index,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import Size, ensure_shape, num_rows
+from tf_sparse_ops._tensors import Size, ensure_shape, num_rows
 from tf_sparse_ops._tf_internals import int64_shape
 from tf_sparse_ops.portable_ops.checks import (
     as_list,

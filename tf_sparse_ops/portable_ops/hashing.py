@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import Size
+from tf_sparse_ops._tensors import Size
 from tf_sparse_ops.portable_ops.segments import numbers
 from tf_sparse_ops.portable_ops.words import high_half, low_half, word
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import Size, num_rows, widen
+from tf_sparse_ops._tensors import Size, num_rows, widen
 from tf_sparse_ops.portable_ops.checks import checked_size, with_shape
 from tf_sparse_ops.portable_ops.edges import EdgeArrays, checked_ends
 from tf_sparse_ops.portable_ops.segments import (

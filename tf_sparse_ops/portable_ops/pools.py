@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import Size, num_rows, widen
+from tf_sparse_ops._tensors import Size, num_rows, widen
 from tf_sparse_ops._tf_internals import int64_shape
 from tf_sparse_ops.portable_ops.segments import (
     as_matrix,

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import num_rows, widen
+from tf_sparse_ops._tensors import num_rows, widen
 from tf_sparse_ops.portable_ops.checks import as_list, require, require_each, with_shape
 from tf_sparse_ops.portable_ops.segments import as_matrix, counts, first_equal, numbers, take
 

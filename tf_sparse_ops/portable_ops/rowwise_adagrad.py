@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import widen
+from tf_sparse_ops._tensors import widen
 from tf_sparse_ops.portable_ops.checks import require
 from tf_sparse_ops.portable_ops.philox import words_at
 from tf_sparse_ops.portable_ops.segments import numbers

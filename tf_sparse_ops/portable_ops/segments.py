@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import Size, ensure_shape, num_rows
+from tf_sparse_ops._tensors import Size, ensure_shape, num_rows
 
 
 def as_matrix(x: tf.Tensor) -> tf.Tensor:

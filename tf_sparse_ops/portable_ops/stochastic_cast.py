@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import ensure_shape
+from tf_sparse_ops._tensors import ensure_shape
 from tf_sparse_ops.portable_ops.checks import require, with_shape
 from tf_sparse_ops.portable_ops.philox import first_words
 from tf_sparse_ops.portable_ops.segments import replace

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
-from tf_sparse_ops._arguments import num_rows, widen
+from tf_sparse_ops._tensors import num_rows, widen
 from tf_sparse_ops.portable_ops.checks import as_list, checked_index, with_shape
 from tf_sparse_ops.portable_ops.segments import as_matrix, first_equal, sums
 
