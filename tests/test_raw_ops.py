@@ -83,6 +83,14 @@ def fresh(inputs):
         ),
         ("send_recv_mean_grad", {"dst_index": i64([1, 2])}, "`dst_index[1]` = 2 is not in [0, 2)"),
         (
+            "send_recv_mean_grad",
+            {
+                "src_groups": [tf.constant(a, tf.uint32) for a in ([0, 1, 1, 2], [0, 1], [1, 1])],
+                "dst_index": i64([1, 2**31]),
+            },
+            "`dst_index[1]` = 2147483648 is not in [0, 2)",
+        ),
+        (
             "send_recv_extreme_grad",
             {"src_index": i64([3, 0])},
             "`src_index[0]` = 3 is not in [0, 3)",

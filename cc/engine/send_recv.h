@@ -27,7 +27,12 @@ const A* EdgeShares(Device& device, const Endpoints& from, const uint32_t* sende
 
 template <class Device>
 void Run(Device& device, const SendSharesArgs& args) {
-  if (args.edges.from.grouped()) GivenRuns(device, args.edges.from);
+  // The degrees come from the senders' own groups or index, which the receivers' groups bypass.
+  if (args.edges.from.grouped()) {
+    GivenRuns(device, args.edges.from);
+  } else if (args.edges.to.grouped()) {
+    RequireNodes(device, args.edges.from);
+  }
   const Inbox inbox = GroupByReceiver(device, args.edges);
   Gather gather{inbox.runs, inbox.senders, args.x};
   VisitFloat(args.x.dtype, [&](auto element) {

@@ -12,8 +12,8 @@ struct Graph {
   Integers src, dst;
   int64_t num_src, num_dst;
   Array src_array = Array::Of(src, DType::kInt32), dst_array = Array::Of(dst);
-  std::vector<Array> lists =
-      {};  // None, or the EdgeLists of the sources and then the destinations.
+  // None, or the EdgeLists of the sources and then the destinations.
+  std::vector<Array> lists = {};
 
   int64_t size() const { return src.size(); }
   Edges forward() const;

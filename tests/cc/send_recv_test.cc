@@ -83,6 +83,15 @@ TEST(SendRecvRefusesForgedGroups) {
   ExpectError(args, "`graph.starts[1]` is out of order", {&out});
 }
 
+TEST(SendSharesChecksSendersThatAreNotGrouped) {
+  const Array x = Array::Random(DType::kFloat32, 3, 4), out(DType::kFloat32, 3, 4);
+  const Graph graph = Grouped(WithInDegrees({2, 2, 2}, 3));
+  Edges edges = graph.forward();
+  edges.from.lists = {};
+  graph.src_array.Set(1, INT32_MIN);
+  ExpectError(SendSharesArgs{edges, x, out}, "`src_index[1]` = -2147483648 is not in", {&out});
+}
+
 TEST(SendRecvKeepsNanAndInfinity) {
   const Array x = Array::Of(DType::kFloat32, {1, NAN, 3, -INFINITY, INFINITY});
   const Graph graph{{0, 1, 2, 1, 0, 2, 1, 3, 4}, {0, 0, 0, 1, 1, 2, 2, 3, 4}, 5, 6};
