@@ -315,6 +315,18 @@ def test_the_gradient_of_a_tiny_pool_stays_accurate():
     np.testing.assert_allclose(grad, [16 * 3.5], rtol=2e-5)
 
 
+@pytest.mark.native("the portable form sums as TensorFlow does")
+def test_the_gradient_of_a_very_frequent_id_stays_accurate():
+    ids = np.zeros((200_000, 1), np.int64)
+    _, (grad,) = value_and_gradients(
+        lambda pool: tso.hashed_embedding_bag(pool, ids, dim=16),
+        [tf.ones([1000])],
+        tf.fill([len(ids), 16], 0.1),
+    )
+    hits = np.bincount(reference.positions(0, (1000,), 16), minlength=1000)
+    np.testing.assert_allclose(grad, 20_000 * hits, rtol=1e-5)
+
+
 @pytest.mark.parametrize("padding", [0, 4096], ids=["together", "far_apart"])
 @pytest.mark.parametrize("dim", [1, 2])
 def test_a_row_whose_gradient_cancels_to_a_subnormal_is_kept(dim, padding):

@@ -85,15 +85,15 @@ struct MergedIds {
 };
 
 // Brings most repeats of an id together, so that they are scattered as one. Ids whose keys collide
-// stay interleaved, which costs only time.
+// stay interleaved, which costs only time. A frequent id is cut into runs, as one long sum drifts.
 MergedIds MergeRepeats(Device& device, BagIds ids) {
-  constexpr uint32_t kNumKeys = (1 << 22) - 1;
+  constexpr uint32_t kNumKeys = (1 << 22) - 1, kLongestRun = 64;
   const Indices values = ids.values;
   const uint32_t* keys = engine::Tabulate<uint32_t>(
       device, values.size, [=](int64_t i) { return Scramble(values[i]) & kNumKeys; });
   const uint32_t* order = device.Sort(IndicesOf(keys, values.size), kNumKeys).order;
   const Selection edges = device.Select(values.size + 1, [=](int64_t e) {
-    return e == 0 || e == values.size || values[order[e]] != values[order[e - 1]];
+    return e % kLongestRun == 0 || e == values.size || values[order[e]] != values[order[e - 1]];
   });
   const int64_t count = *edges.count - 1;
   ids.values = {
