@@ -21,6 +21,11 @@ pytest_test(
 # `make test-sanitized` runs these.
 [pytest_test(
     name = "part_{}".format(part),
+    # Otherwise pytest would swallow the sanitizer's report.
+    args = [
+        "--capture=sys",
+        "-pno:faulthandler",
+    ],
     env = {
         # Python leaks, and a size too large for memory must come back as an error.
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0",

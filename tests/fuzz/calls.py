@@ -40,14 +40,15 @@ class Draw:
     def indices(self, end, *shape, low=0):
         return np.array(self.rng.integers(low, end, size=shape), self.one_of(INDICES))
 
-    def edges(self, grouped=None):
+    def edges(self):
         src, dst = self.indices(self.rows, self.count), self.indices(self.other_rows, self.count)
-        grouped = self.one_of([False, True]) if grouped is None else grouped
+        # A Graph has the groups of both ends, but a raw op also takes those of one.
+        grouped = self.one_of([(), ("src", "dst"), (), ("src", "dst"), ("src",), ("dst",)])
         return {
             "src_index": src,
-            "src_groups": groups_of(src, dst, self.rows) if grouped else [],
+            "src_groups": groups_of(src, dst, self.rows) if "src" in grouped else [],
             "dst_index": dst,
-            "dst_groups": groups_of(dst, src, self.other_rows) if grouped else [],
+            "dst_groups": groups_of(dst, src, self.other_rows) if "dst" in grouped else [],
         }
 
     def send_recv(self):
@@ -151,6 +152,9 @@ class Draw:
 
     def hashed_bag_grad(self):
         (shape, hashing), (bags, result) = self._pool(), self._bags(("sum", "mean", "sqrtn"))
+        if self.count > 100 and self.dtype == np.float32 and bags["combiner"] != "sum":
+            # Hundreds of equal quotients round one way, so a right float32 sum drifts by 2e-5.
+            self.dtype = self.wide = np.float64
         grad = self.floats(*result, self.width)
         return self._weighted(bags) | hashing | {"grad": grad, "pool_shape": np.array(shape)}
 

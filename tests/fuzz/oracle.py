@@ -218,7 +218,8 @@ def sparse_apply_rowwise_adagrad(var, accum, grad, indices, lr, epsilon, key, co
 def nearest_cast(x, dtype):
     if dtype.is_integer:
         return [np.clip(np.rint(x), dtype.min, dtype.max)]
-    return [x.astype(dtype.as_numpy_dtype)]
+    largest = float(dtype.max)
+    return [np.where(np.isinf(x), x, np.clip(x, -largest, largest)).astype(dtype.as_numpy_dtype)]
 
 
 def stochastic_cast(x, key, counter, dtype):
