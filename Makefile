@@ -22,7 +22,7 @@ export TSO_SHARED
 .PHONY: sdist wheel release-wheel audit-wheel test-wheel configure clean
 
 build: configure
-	$(BAZEL) build //tf_sparse_ops
+	$(BAZEL) build //tf_sparse_ops:all
 	install -m 644 $(addprefix bazel-bin/tf_sparse_ops/,$(BUILT)) tf_sparse_ops/
 
 demo: export TF_CPP_MIN_LOG_LEVEL ?= 3

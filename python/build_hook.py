@@ -41,7 +41,7 @@ class CompileKernels(BuildHookInterface):  # type: ignore[type-arg]
                 f"--bazelrc={settings}",
                 "--max_idle_secs=15",
             ]
-            subprocess.run([*bazel, "build", "//tf_sparse_ops"], cwd=root, check=True)
+            subprocess.run([*bazel, "build", "//tf_sparse_ops:all"], cwd=root, check=True)
 
         for file in BUILT_FILES:
             built = root / "bazel-bin" / file
