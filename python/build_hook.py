@@ -15,16 +15,15 @@ from hatchling.metadata.plugin.interface import MetadataHookInterface
 BUILT_FILES = ("tf_sparse_ops/_kernels.so", "tf_sparse_ops/_tensorflow_version.txt")
 
 
+def requirements() -> list[str]:
+    distribution = metadata.packages_distributions()["tensorflow"][0]  # Or tensorflow-cpu.
+    major, minor, *_ = metadata.version(distribution).split(".")
+    return ["absl-py", "keras>=3.16,<4", "numpy", f"{distribution}=={major}.{minor}.*"]
+
+
 class PinTensorFlow(MetadataHookInterface):
     def update(self, project: dict[str, Any]) -> None:
-        distribution = metadata.packages_distributions()["tensorflow"][0]  # Or tensorflow-cpu.
-        major, minor, *_ = metadata.version(distribution).split(".")
-        project["dependencies"] = [
-            f"{distribution}=={major}.{minor}.*",
-            "absl-py",
-            "keras>=3.16,<4",
-            "numpy",
-        ]
+        project["dependencies"] = requirements()
 
 
 class CompileKernels(BuildHookInterface):  # type: ignore[type-arg]
@@ -49,5 +48,7 @@ class CompileKernels(BuildHookInterface):  # type: ignore[type-arg]
                 (root / file).write_bytes(built.read_bytes())
             else:
                 build_data["force_include"][str(built)] = file
+        # A source distribution brings the pin of the machine that packed it, and skips our own.
+        self.metadata.core.dependencies[:] = requirements()
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data |= {"pure_python": False, "tag": f"py3-none-{platform}"}

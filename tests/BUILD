@@ -32,6 +32,7 @@ KERNEL_TESTS = [
 
 PROGRAM_TESTS = [
     "test_benchmarks.py",
+    "test_build_hook.py",
     "test_docs.py",
     "test_examples.py",
     "test_interface.py",
