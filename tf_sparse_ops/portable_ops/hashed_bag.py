@@ -18,6 +18,7 @@ from tf_sparse_ops.portable_ops.hashing import hashed_slots
 from tf_sparse_ops.portable_ops.pools import Layout, read_rows
 from tf_sparse_ops.portable_ops.segments import (
     counts,
+    divide,
     extremes,
     numbers,
     reduced,
@@ -139,7 +140,7 @@ def _combined(lookup: "Lookup", vectors: tf.Tensor, bag_of: tf.Tensor, size: Siz
     divisors = sums(weights if mean else weights * weights, bag_of, size)
     # Dividing by 1 instead of 0 keeps NaN out of the gradients.
     safe = replace(divisors, divisors == 0, 1)
-    return replace(totals / (safe if mean else tf.sqrt(safe)), divisors == 0, 0)
+    return replace(divide(totals, safe if mean else tf.sqrt(safe)), divisors == 0, 0)
 
 
 def _first_largest(vectors: tf.Tensor, bag_of: tf.Tensor, size: Size) -> tf.Tensor:

@@ -11,6 +11,7 @@ from tf_sparse_ops.portable_ops.edges import EdgeArrays, checked_ends
 from tf_sparse_ops.portable_ops.segments import (
     as_matrix,
     counts,
+    divide,
     extremes,
     replace,
     sums,
@@ -74,7 +75,6 @@ def _reduce(
     if reduce_op == "sum":
         return sums(messages, dst, size)
     if reduce_op == "mean":
-        divide = tf.truncatediv if messages.dtype.is_integer else tf.divide
         degrees = tf.cast(tf.maximum(counts(dst, size), 1), messages.dtype)
         return divide(sums(messages, dst, size), degrees[:, None])
 

@@ -29,6 +29,12 @@ def replace(values: tf.Tensor, where: tf.Tensor, by: float) -> tf.Tensor:
     return tf.where(where, tf.constant(by, values.dtype), values)
 
 
+def divide(dividends: tf.Tensor, divisors: tf.Tensor) -> tf.Tensor:
+    """A graph's optimizer may turn `/` into a product, which rounds twice. It leaves these."""
+    quotient = tf.truncatediv if dividends.dtype.is_integer else tf.math.divide_no_nan
+    return quotient(dividends, divisors)
+
+
 def take(rows: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     zeros_first = tf.pad(rows, [[1, 0]] + [[0, 0]] * (rows.shape.rank - 1))
     return tf.gather(zeros_first, index + 1)
