@@ -61,7 +61,7 @@ OP_TESTS = [file for file in KERNEL_TESTS if file != "test_determinism.py"] + [
     name = "portable_" + form,
     args = ["--form=" + form],
     files = OP_TESTS,
-    shard_count = 4,  # In one process, XLA's programs would fill 7 GB and outlast Bazel's hour.
+    shard_count = 4,  # In one process, XLA's programs fill 7 GB and take over half an hour.
     tags = ["slow"],
 ) for form in [
     "eager",
