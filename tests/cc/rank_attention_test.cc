@@ -65,6 +65,11 @@ TEST(RankAttentionSpansTilesAndPopularNeighbours) {
   CheckRankAttention(DType::kFloat64, 5000, 1, 3, 2, 2);
 }
 
+TEST(RankAttentionTakesLargeBlocksForManyPairsAtOnce) {
+  CheckRankAttention(DType::kFloat32, 500, 1, 190, 181, 500);
+  CheckRankAttention(DType::kFloat64, 60, 2, 131, 127, 60);
+}
+
 TEST(RankAttentionTakesEmptyInput) {
   CheckRankAttention(DType::kFloat32, 0, 2, 3, 4, 1);
   CheckRankAttention(DType::kFloat32, 5, 2, 0, 4, 5);
