@@ -12,7 +12,6 @@ Endpoints ReadIndex(const Call& call, const char* name, int64_t num_nodes) {
 }
 
 Endpoints ReadEnd(const Call& call, const char* name, const char* groups_name, int64_t num_nodes) {
-  const Tensor& index = call.Input(name, 1);
   Endpoints end = ReadIndex(call, name, num_nodes);
   const tensorflow::OpInputList groups = call.InputList(groups_name);
   if (groups.size() == 0) return end;
@@ -20,8 +19,9 @@ Endpoints ReadEnd(const Call& call, const char* name, const char* groups_name, i
   const int64_t grouped_nodes = CheckRank("graph.starts", groups[0], 1).NumElements() - 1;
   Check(grouped_nodes == num_nodes, "the graph's `", name, "` chooses among ", grouped_nodes,
         " nodes, but the data for them has ", num_nodes, " rows");
-  end.lists = {IndicesOf(groups[0]), IndicesOf(CheckShape("graph.edges", groups[1], index.shape())),
-               IndicesOf(CheckShape("graph.neighbours", groups[2], index.shape()))};
+  const TensorShape per_edge{end.index.size};
+  end.lists = {IndicesOf(groups[0]), IndicesOf(CheckShape("graph.edges", groups[1], per_edge)),
+               IndicesOf(CheckShape("graph.neighbours", groups[2], per_edge))};
   return end;
 }
 
