@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import saved_files
 import tensorflow as tf
 from support import assert_equal, to_numpy
 
@@ -64,6 +65,33 @@ def test_training_resumes_bit_for_bit(rng, tmp_path):
     for each in resumed:
         for actual, wanted in zip(state_after_two_steps(each), expected, strict=True):
             np.testing.assert_array_equal(actual, wanted)
+
+
+def test_a_checkpoint_holds_every_layers_variables_without_an_optimizer(rng, tmp_path):
+    saved, loaded = (keras.models.clone_model(saved_files.model_of_every_layer()) for _ in range(2))
+    for variable in saved.variables:
+        variable.assign(rng.integers(1, 99, variable.shape))
+    path = tf.train.Checkpoint(model=saved).write(str(tmp_path / "checkpoint"))
+    tf.train.Checkpoint(model=loaded).read(path).assert_consumed()
+    for actual, expected in zip(loaded.variables, saved.variables, strict=True):
+        assert_equal(actual, to_numpy(expected))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: layers.EmbeddingBag(9, 4, num_shards=2, trainable=False),
+        lambda: layers.HashedEmbeddingBag(64, 4, num_shards=3),
+        lambda: layers.HashedFields(64, 4, num_shards=2),
+    ],
+    ids=["frozen", "hashed", "fields"],
+)
+def test_a_checkpoint_restores_shards_that_are_built_after_it_is_read(rng, tmp_path, make):
+    saved, loaded, ids = make(), make(), rng.integers(9, size=(8, 2))
+    expected = to_numpy(saved(ids))
+    path = tf.train.Checkpoint(table=saved).write(str(tmp_path / "checkpoint"))
+    tf.train.Checkpoint(table=loaded).read(path)
+    assert_equal(loaded(ids), expected)
 
 
 @pytest.mark.parametrize("dropouts", [(0.5, 0.0), (0.0, 0.5)])

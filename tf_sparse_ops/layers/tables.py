@@ -86,6 +86,8 @@ class TableLayer(KernelLayer):
             # The path still ends in "embeddings", so one pattern picks an optimizer for them all.
             with keras.name_scope(f"shard_{shard}"):
                 shards.append(self._add_rows(len(span), initializer))
+            # `tf.train.Checkpoint` does not look inside a layer's lists.
+            self._track_trackable(shards[-1], f"shard_{shard}")
         self.embeddings = shards
 
     def _add_rows(self, rows: int, initializer: Any) -> keras.Variable:
