@@ -104,6 +104,33 @@ def test_a_served_model_names_a_bad_id_and_has_gradients(tmp_path):
         served.serve([[0, 3]])
 
 
+@pytest.mark.parametrize(
+    ("pack", "names"),
+    [
+        (lambda first, second: {"a": first, "b": second}, ["a", "item"]),
+        (lambda first, second: [first, second], ["input_0", "item"]),
+    ],
+    ids=["dict", "list"],
+)
+@pytest.mark.filterwarnings("ignore:When providing `inputs` as a dict")
+def test_unnamed_inputs_keep_their_request_names_when_reloaded(tmp_path, pack, names):
+    first, second = keras.Input([1]), keras.Input([1], name="item")
+    model = keras.Model(pack(first, second), keras.layers.Add()([first, second]))
+    model.save(tmp_path / "model.keras")
+    for each in model, keras.saving.load_model(tmp_path / "model.keras"):
+        tso.export_portable(each, tmp_path / "served")
+        signature = tf.saved_model.load(tmp_path / "served").signatures["serving_default"]
+        assert sorted(signature.structured_input_signature[1]) == names
+
+
+def test_an_input_spec_may_give_only_a_rank(tmp_path):
+    table, ids = layers.HashedEmbeddingBag(9, 2), tf.constant([[1, 2, 3]], tf.int64)
+    expected = to_numpy(table(ids))
+    tso.export_portable(table, tmp_path, [keras.InputSpec("int64", ndim=2)])
+    served = tf.saved_model.load(tmp_path)
+    assert_close(served.serve(ids), expected)
+
+
 def test_an_op_that_would_be_left_is_refused_and_nothing_is_written(tmp_path):
     send = tf.function(lambda x: tso.send_u_recv(x, [0], [0]), [tf.TensorSpec([None, 2])])
     send(tf.ones([1, 2]))

@@ -1,6 +1,7 @@
 """Writes a model as a SavedModel that needs nothing but TensorFlow."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -68,7 +69,8 @@ def _as_spec(value: Any) -> tf.TypeSpec:
         return tf.RaggedTensorSpec(value.shape, value.dtype, value.ragged_rank, splits)
     if getattr(value, "sparse", False):
         return tf.SparseTensorSpec(value.shape, value.dtype)
-    return tf.TensorSpec(value.shape, value.dtype, value.name)
+    shape = [None] * value.ndim if value.shape is None and value.ndim is not None else value.shape
+    return tf.TensorSpec(shape, value.dtype, value.name)
 
 
 def _require_stock_ops(function: tf.types.experimental.ConcreteFunction) -> None:
@@ -87,7 +89,7 @@ def _with_dense_inputs(serve: Callable[..., Any], specs: list[Any], given: Seque
     dense = []
     leaves = zip(keras.tree.flatten_with_path(given), tf.nest.flatten(specs), strict=True)
     for (path, leaf), spec in leaves:
-        name = getattr(leaf, "name", None) or "_".join(map(str, path[1:])) or f"input_{path[0]}"
+        name = _request_name(leaf, (path[1:] or path) if len(given) == 1 else path)
         parts = tf.nest.flatten(spec, expand_composites=True)
         dense += [
             tf.TensorSpec(part.shape, part.dtype, name + suffix)
@@ -99,6 +101,14 @@ def _with_dense_inputs(serve: Callable[..., Any], specs: list[Any], given: Seque
         return serve(*tf.nest.pack_sequence_as(specs, parts, expand_composites=True))
 
     return serving_default
+
+
+def _request_name(leaf: Any, path: tuple[int | str, ...]) -> str:
+    """Ignores a name that Keras made up, which changes whenever the model is built or loaded."""
+    name: str | None = getattr(leaf, "name", None)
+    if name and not re.fullmatch(r"(keras_tensor|input_layer)(_\d+)?", name):
+        return name
+    return "_".join(map(str, path if isinstance(path[0], str) else ("input", *path)))
 
 
 def _part_suffixes(spec: tf.TypeSpec) -> list[str]:
