@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from forms import in_form
 from support import assert_close, assert_equal, normal, taped, to_numpy
 
 import tf_sparse_ops as tso
@@ -188,6 +189,44 @@ def test_our_layers_keep_their_kernels_unless_asked(keras_sees_a_gpu):
         asked = fitted(layers.HashedFields(999, 4, padding_id=0), Ftrl(0.3))
     assert asked.jit_compile
     assert_same_weights(asked, model)
+
+
+@pytest.mark.parametrize("num_shards", [1, 2])
+@pytest.mark.parametrize("make", [keras.optimizers.Adam, keras.optimizers.Adagrad])
+def test_a_stock_optimizer_takes_the_same_steps_under_xla(make, num_shards):
+    def model():
+        return fitted(layers.EmbeddingBag(6, 3, num_shards=num_shards), make(0.1))
+
+    with tso.portable():
+        asked = model()
+    assert_same_weights(asked, model())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [Ftrl, lambda: LossScaleOptimizer(Ftrl(clipnorm=1.0), initial_scale=2.0)],
+    ids=["plain", "clipped"],
+)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("form", ["eager", "graph", "xla"])
+@pytest.mark.parametrize("part", ["step", "lookup"])
+def test_ftrl_leaves_a_shard_that_is_not_looked_up_alone(make, dtype, form, part):
+    options = {"padding_id": -1, "embeddings_initializer": "ones", "dtype": dtype}
+    table, optimizer = layers.EmbeddingBag(8, 2, num_shards=2, **options), make()
+    table.build()
+    optimizer.build(table.weights)
+    lookup = in_form(lambda ids: table(ids), form) if part == "lookup" else table
+
+    def step(ids):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(lookup(ids))
+        optimizer.apply(tape.gradient(loss, table.weights), table.weights)
+
+    step = in_form(step, form) if part == "step" else step
+    for ids, moved in ([-1, -1], []), ([1, 2], [1, 2]), ([4, -1], [1, 2, 4]):
+        step(tf.constant([ids]))
+        rows = np.concatenate([to_numpy(shard) for shard in table.weights])
+        assert np.flatnonzero((rows != 1).any(axis=1)).tolist() == moved
 
 
 @pytest.mark.parametrize("form", ["ragged", "sparse"])

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from tf_sparse_ops._gradients import Gradient
 from tf_sparse_ops._keras import serializable
+from tf_sparse_ops._spare_rows import without_spare_rows
 from tf_sparse_ops._tf_internals import local_copy
 from tf_sparse_ops.ops.ftrl import FTRL_TYPES, sparse_apply_ftrl
 from tf_sparse_ops.optimizers.sparse import SparseOptimizer
@@ -56,6 +57,7 @@ class Ftrl(SparseOptimizer, keras.optimizers.Ftrl):
             slot.assign(value)
 
     def _sparse_step(self, state: _State, rows: tf.IndexedSlices, settings: FtrlSettings) -> None:
+        rows = without_spare_rows(rows)
         values = tf.cast(rows.values, settings.lr.dtype)
         if state[0].dtype in FTRL_TYPES:
             sparse_apply_ftrl(*state, values, rows.indices, *settings)

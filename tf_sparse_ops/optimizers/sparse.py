@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from tf_sparse_ops._forms import is_portable, is_traced_for_xla
 from tf_sparse_ops._gradients import Gradient, values_of, with_values
-from tf_sparse_ops._replicas import summed_over_replicas, without_spare_rows
+from tf_sparse_ops._replicas import summed_over_replicas
+from tf_sparse_ops._spare_rows import without_spare_rows
 from tf_sparse_ops._tensors import num_rows
 from tf_sparse_ops.ops.send_recv import send_u_recv
 from tf_sparse_ops.portable_ops.segments import first_equal

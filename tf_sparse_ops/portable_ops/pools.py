@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
+from tf_sparse_ops._spare_rows import spare_values
 from tf_sparse_ops._tensors import Size, num_rows, widen
 from tf_sparse_ops._tf_internals import int64_shape
 from tf_sparse_ops.portable_ops.segments import (
@@ -13,6 +14,7 @@ from tf_sparse_ops.portable_ops.segments import (
     first_equal,
     numbers,
     replace,
+    sums,
     take,
 )
 
@@ -71,11 +73,27 @@ def read_rows(pool: tf.Tensor, dtype: tf.DType, rows: tf.Tensor) -> tf.Tensor:
 
     # In place of -1 goes a row that is read anyway, so that the gradient names no other.
     filled = tf.where(rows < 0, tf.maximum(tf.reduce_max(rows), 0), rows)
-    # The first reader of a half-precision row collects its gradient, to be rounded once.
-    readers = first_equal(filled) if dtype.size == 2 else numbers(num_rows(rows))
     filled = filled[: num_rows(rows) * tf.minimum(shape[0], 1)]  # An empty table has no such row.
     if in_place:
         found = tf.raw_ops.ResourceGather(resource=pool, indices=filled, dtype=dtype)
     else:
         found = tf.gather(pool, filled)
-    return take(widen(found), replace(readers, rows < 0, -1))
+    found = _with_gradient_by_row(widen(found), filled, tf.reduce_all(rows < 0))
+    return take(found, replace(numbers(num_rows(rows)), rows < 0, -1))
+
+
+@tf.custom_gradient
+def _with_gradient_by_row(
+    found: tf.Tensor, rows: tf.Tensor, unread: tf.Tensor
+) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, None, None]]]:
+    """A row's first reader takes its whole gradient, and its others take zeros.
+
+    So a half type is rounded once, and Keras's optimizers, which square each entry by itself,
+    square the sum as they do with the kernels.
+    """
+
+    def gradient(grad: tf.Tensor) -> tuple[tf.Tensor, None, None]:
+        totals = sums(tf.convert_to_tensor(grad), first_equal(rows), num_rows(rows))
+        return tf.where(unread, spare_values([], totals.dtype), totals), None, None
+
+    return tf.identity(found), gradient
