@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import assert_equal
+from support import assert_close, assert_equal, normal, raises
 
 import tf_sparse_ops as tso
 
@@ -178,6 +178,54 @@ def test_options_that_touch_the_whole_table_work_and_warn_once(
     assert advice in message
     assert model(np.array([[5, 5]])).numpy() == pytest.approx(0.3, abs=0.02)
     assert changed == 1 or "gradient_accumulation_steps" not in options
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda layer, ids: tf.vectorized_map(layer, ids),
+        lambda layer, ids: tf.map_fn(layer, ids, fn_output_signature=tf.float32),
+        lambda layer, ids: tf.recompute_grad(lambda one: one * layer(ids))(tf.constant(1.0)),
+        lambda layer, ids: layer(ids) + 0 * layer.embeddings[0],
+    ],
+    ids=["vectorized_map", "map_fn", "recompute", "tied"],
+)
+@pytest.mark.parametrize("options", [{}, {"clipnorm": 0.5}], ids=str)
+def test_a_gradient_that_tensorflow_made_dense_steps_only_its_rows(rng, read, options):
+    def trained(read):
+        layer = tso.layers.EmbeddingBag(8, 2, embeddings_initializer="ones")
+        layer.build()
+        optimizer = tso.optimizers.Ftrl(0.1, **options)
+
+        @tf.function(input_signature=[tf.TensorSpec([None, 2], tf.int32)], autograph=False)
+        def step(ids):
+            with tf.GradientTape() as tape:
+                out = tf.reshape(read(layer, ids), upstream.shape)
+            optimizer.apply(tape.gradient(out, layer.weights, upstream), layer.weights)
+
+        step([[1, 2], [2, 5]])
+        return layer.embeddings
+
+    upstream = normal(rng, [2, 2], tf.float32)
+    with pytest.warns(UserWarning, match="A dense gradient touches the whole table"):
+        table = trained(read)
+    assert_close(table.value, trained(lambda layer, ids: layer(ids)).numpy())
+    assert_equal(table.numpy()[[0, 3, 4, 6, 7]], np.ones((5, 2)))
+
+
+@pytest.mark.parametrize("make", [tso.optimizers.Ftrl, tso.optimizers.RowwiseAdagrad])
+@pytest.mark.parametrize("options", [{}, {"clipnorm": 0.5}], ids=str)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_slices_with_more_or_fewer_rows_than_indices_are_refused(make, options, rows):
+    def step(values):
+        optimizer.apply([tf.IndexedSlices(values, tf.constant([1, 0]))], [table])
+
+    table, optimizer = keras.Variable(np.ones((4, 2), np.float32)), make(**options)
+    with raises(ValueError, "`grad` must have shape (2, 2)"):
+        step(tf.ones([rows, 2]))
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        tf.function(step, [tf.TensorSpec([None, 2])])(tf.ones([rows, 2]))
+    assert_equal(table, np.ones((4, 2)))
 
 
 @eager_and_graph

@@ -15,7 +15,7 @@ class HashedEmbeddingBag(BagLayer):
     """Embeds and pools bags of ids with no vocabulary, out of a pool of `size` weights.
 
     Call it as `layer(ids, offsets=None, per_id_weights=None)`, with the bags in any form that
-    `hashed_embedding_bag` takes. Its gradient is always sparse.
+    `hashed_embedding_bag` takes. Its gradient is sparse.
 
     >>> layer = tso.layers.HashedEmbeddingBag(size=10_000, output_dim=16)
     >>> layer(tf.constant([[3, 2**40], [-5, 3]])).shape

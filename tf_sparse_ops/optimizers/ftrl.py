@@ -19,9 +19,10 @@ _State = tuple[tf.Variable, tf.Variable, tf.Variable]
 class Ftrl(SparseOptimizer, keras.optimizers.Ftrl):
     """`keras.optimizers.Ftrl`, with its arguments, that leaves rows not looked up alone.
 
-    A sparse gradient takes the step of `sparse_apply_ftrl`, and a dense one takes Keras's. A
-    learning rate of 0 skips the step. FTRL's first step all but discards a weight's initial value,
-    so give hidden dense layers another optimizer through `keras.optimizers.MultiOptimizer`.
+    A sparse gradient takes the step of `sparse_apply_ftrl`, and a dense one takes Keras's, except
+    for rows of zeros in an embedding table. A learning rate of 0 skips the step. FTRL's first step
+    all but discards a weight's initial value, so give hidden dense layers another optimizer through
+    `keras.optimizers.MultiOptimizer`.
 
     >>> table = keras.Variable([[1.0], [1.0]])
     >>> first_row = tf.IndexedSlices(tf.ones([1, 1]), tf.constant([0]))

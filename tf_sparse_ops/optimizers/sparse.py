@@ -7,13 +7,14 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
+from tf_sparse_ops import _arguments as arguments
 from tf_sparse_ops._forms import is_portable, is_traced_for_xla
 from tf_sparse_ops._gradients import Gradient, values_of, with_values
 from tf_sparse_ops._replicas import summed_over_replicas
 from tf_sparse_ops._spare_rows import without_spare_rows
 from tf_sparse_ops._tensors import num_rows
 from tf_sparse_ops.ops.send_recv import send_u_recv
-from tf_sparse_ops.portable_ops.segments import first_equal
+from tf_sparse_ops.portable_ops.segments import first_equal, numbers
 
 
 def _with_repeats_summed(grad: Gradient) -> Gradient:
@@ -24,7 +25,8 @@ def _with_repeats_summed(grad: Gradient) -> Gradient:
         rows, row_of = grad.indices, first_equal(grad.indices)
     else:
         rows, row_of = tf.unique(grad.indices)
-    sums = send_u_recv(grad.values, tf.range(tf.size(row_of)), row_of, out_size=num_rows(rows))
+    entries = numbers(num_rows(grad.values))
+    sums = send_u_recv(grad.values, entries, row_of, out_size=num_rows(rows))
     return tf.IndexedSlices(sums, rows, grad.dense_shape)
 
 
@@ -57,19 +59,30 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         super().apply(grads, trainable_variables)
 
     def _backend_apply_gradients(self, grads: Sequence[Gradient], variables: Sequence[Any]) -> None:
-        for grad, variable in zip(grads, variables, strict=False):
-            if isinstance(grad, tf.IndexedSlices):
-                self._sparse_keys |= {self._var_key(variable)}
-            # A regularizer has made a table's gradient dense by now, so its name must tell.
-            if isinstance(grad, tf.IndexedSlices) or variable.name == "embeddings":
-                self._warn_of_whole_table_work(variable)
+        grads = [self._as_rows(*pair) for pair in zip(grads, variables, strict=False)]
         super()._backend_apply_gradients(grads, variables)
 
-    def _warn_of_whole_table_work(self, table: Any) -> None:
-        regularized = getattr(table, "regularizer", None) is not None
+    def _as_rows(self, grad: Gradient, variable: Any) -> Gradient:
+        """A table's gradient as rows, even if it came dense. Then only the name tells a table."""
+        came_dense = not isinstance(grad, tf.IndexedSlices)
+        if came_dense and variable.name != "embeddings":
+            return grad
+        self._warn_of_whole_table_work(variable, came_dense)
+        if came_dense and _is_regularized(variable):
+            return grad
+        rows = _nonzero_rows(grad) if came_dense else grad
+        arguments.check_rank("indices", rows.indices, 1)
+        arguments.check_shape("grad", rows.values, rows.indices.shape + variable.shape[1:])
+        self._sparse_keys |= {self._var_key(variable)}
+        return rows
+
+    def _warn_of_whole_table_work(self, table: Any, came_dense: bool) -> None:
+        regularized = _is_regularized(table)
         decays = self.weight_decay is not None and self._use_weight_decay(table)
         on_output = "`activity_regularizer` on the layer"
+        one_lookup = "to read it only by lookups, outside any loop or `TimeDistributed`"
         for in_use, option, cheaper in (
+            (came_dense and not regularized, "A dense gradient", one_lookup),
             (regularized, "A weight regularizer", on_output),
             (table.constraint is not None, "A weight constraint", on_output),
             (decays, "`weight_decay`", f"`exclude_from_weight_decay`, with {on_output}"),
@@ -114,6 +127,10 @@ class SparseOptimizer(keras.optimizers.Optimizer):
     ) -> list[tuple[Gradient, tf.Variable]]:
         grads, variables = zip(*grads_and_vars, strict=True)
         return list(zip(summed_over_replicas(grads), variables, strict=True))
+
+
+def _is_regularized(variable: Any) -> bool:
+    return getattr(variable, "regularizer", None) is not None
 
 
 def _nonzero_rows(grad: Gradient) -> tf.IndexedSlices:
