@@ -207,3 +207,10 @@ def test_bad_input_is_named():
                 tf.errors.InvalidArgumentError, f"`src_index[1]` = {loop} is not in [0, 6)"
             ):
                 make()(x, np.array([0, loop]), np.array([0, loop]))
+
+
+@pytest.mark.parametrize("cls", [GCNConv, SAGEConv, GATConv])
+def test_a_built_convolution_takes_features_of_unknown_rank(rng, cls):
+    layer, x = cls(2), tf.constant(rng.normal(size=(NODES, 3)), tf.float32)
+    expected = to_numpy(layer(x, SRC, DST))
+    assert_close(tf.function(lambda x: layer(x, SRC, DST), [tf.TensorSpec(None)])(x), expected)

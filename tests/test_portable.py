@@ -1,5 +1,6 @@
 """When the portable forms are chosen, and what they do under XLA. forms.py tests them in depth."""
 
+import contextlib
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from forms import in_form
-from support import assert_close, assert_equal, normal, taped, to_numpy
+from support import assert_close, assert_equal, invalid, normal, raises, taped, to_numpy
 
 import tf_sparse_ops as tso
 from tf_sparse_ops import layers
@@ -108,6 +109,18 @@ def test_under_xla_a_bad_index_contributes_nothing(rng, function):
     actual = compiled(run)(tf.constant(src), tf.constant(dst))
     for result, expected in zip(actual, run(src[:4], dst[:4]), strict=True):
         assert_close(result, to_numpy(expected))
+
+
+@pytest.mark.parametrize("form", [contextlib.nullcontext, tso.portable])
+def test_a_table_of_unknown_rank_is_not_misread(form):
+    def traced(function):
+        return tf.function(function, [tf.TensorSpec(None)], autograph=False)
+
+    with form():
+        with raises(ValueError, "`table[0]` must have a known rank"):
+            traced(lambda shard: tso.embedding_bag([shard, shard], [[0]]))(tf.ones([4, 2]))
+        with invalid("`weights` must have shape [M] or [rows, block]"):
+            traced(lambda table: tso.embedding_bag(table, [[0]]))(tf.ones([2, 4, 2]))
 
 
 def test_under_xla_a_sparse_id_outside_its_shape_contributes_nothing():

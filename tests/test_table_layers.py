@@ -104,6 +104,20 @@ def test_configs_round_trip(make):
     assert type(layer).from_config(layer.get_config()).get_config() == layer.get_config()
 
 
+def test_a_feature_may_have_an_unknown_rank():
+    layer, features = HashedFields(99, 2), [tf.constant([1, 2]), tf.constant([[3, 4], [5, 6]])]
+    expected = to_numpy(layer(features))
+    traced = tf.function(lambda *given: layer(list(given)), [tf.TensorSpec(None, tf.int32)] * 2)
+    assert_equal(traced(*features), expected)
+
+
+def test_a_plain_table_takes_no_string_for_padding():
+    with raises(TypeError, "`padding_id` must be an integer"):
+        EmbeddingBag(9, 2, padding_id="0")
+    with raises(TypeError, "`padding_id` must be int32 or int64, but is string"):
+        tso.embedding_bag([[1.0]], [[0]], padding_id="0")
+
+
 def test_output_shapes_can_be_asked_for():
     layer = HashedFields(9, 2)
     for shapes in ((4, 3), [(4,), (4, None), (4, 2)], {"a": (4,), "b": (4,), "c": (4, 9)}):
@@ -114,6 +128,7 @@ def test_output_shapes_can_be_asked_for():
     ("combiner", "ids", "error", "message"),
     [
         ("sum", np.ones(3, int), ValueError, "`ids` must have shape [B, F]"),
+        ("sum", tf.ragged.constant([[1], []]), TypeError, "put them in a list or dict"),
         ("sum", {"age": np.ones(3)}, TypeError, "`ids['age']` must be int32 or int64"),
         ("sum", [np.ones((3, 1, 1), int)], ValueError, "`ids[0]` must have rank 2"),
         (

@@ -16,7 +16,7 @@ class EmbeddingBag(BagLayer):
     """Looks ids up in a table with a row for each, and pools each bag.
 
     Call it as `layer(ids, offsets=None, per_id_weights=None)`, with the bags in any form that
-    `embedding_bag` takes. Its gradient is always sparse.
+    `embedding_bag` takes. Its gradient is sparse.
 
     >>> tso.layers.EmbeddingBag(100, 16, "mean")(tf.ragged.constant([[3, 7], [], [99]])).shape
     TensorShape([3, 16])
@@ -47,6 +47,8 @@ class EmbeddingBag(BagLayer):
         **kwargs: Any,
     ) -> None:
         input_dim = arguments.integer("input_dim", input_dim, 1, 2**32 - 1)
+        if isinstance(padding_id, str | bytes):
+            raise TypeError(f"`padding_id` must be an integer, but is {padding_id!r}")
         options = embeddings_initializer, embeddings_regularizer, embeddings_constraint
         super().__init__(
             (input_dim, output_dim), output_dim, combiner, padding_id, options, num_shards, **kwargs

@@ -61,6 +61,6 @@ class SAGEConv(Convolution):
             return send_along(edges, rows, self.aggregator, num_rows(own), ties="split")[0]
 
         # A sum or a mean commutes with the product, so the narrower side travels.
-        if self.aggregator != "max" and self.units < x_src.shape[1]:
+        if self.aggregator != "max" and self.units < self.kernel.shape[0]:
             return self._finish(own + aggregate(self._project(x_src, self.kernel)))
         return self._finish(own + self._project(aggregate(tf.cast(x_src, own.dtype)), self.kernel))

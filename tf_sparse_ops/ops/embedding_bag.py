@@ -38,6 +38,8 @@ def embedding_bag(
     table = Table.of("table", table, ranks=(2,))
     arguments.check_rank("table", table.shards[0], 2)
     bags = as_bags(ids, offsets, per_id_weights, combiner, table.dtype, strings=False)
+    if not isinstance(padding_id, int | None):  # A string would be hashed, and match no row.
+        padding_id = arguments.as_indices("padding_id", padding_id)
     width = table.static_shape()[1] or 0
     lookup = Lookup.of_bags(bags, padding_id, combiner, dim=width, hash="none", seed=0)
     return bags.restore(table.pool_bags(lookup)[0])

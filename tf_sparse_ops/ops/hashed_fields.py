@@ -21,6 +21,8 @@ def hashed_fields(
     seed: int,
 ) -> tf.Tensor:
     """`[B, F, dim]`, where field `f` is `hashed_embedding_bag` with `seed + f`."""
+    if isinstance(ids, tf.RaggedTensor | tf.SparseTensor):
+        raise TypeError("ragged or sparse `ids` are one feature, so put them in a list or dict")
     if not isinstance(ids, Mapping | Sequence):
         ids = tf.cast(as_ids("ids", ids), tf.int64)
         if ids.shape.rank != 2 or ids.shape[1] is None:
@@ -88,6 +90,9 @@ def _as_ragged(name: str, feature: TensorLike, combiner: str) -> tf.RaggedTensor
         feature = tf.RaggedTensor.from_row_starts(bags.ids, bags.offsets, validate=False)
     elif not isinstance(feature, tf.RaggedTensor):
         feature = as_ids(name, feature)
+        if feature.shape.rank is None:
+            shape = tf.concat([tf.shape(feature), [1]], axis=0)
+            feature = tf.reshape(feature, [shape[0], shape[1]])
         feature = feature[:, None] if feature.shape.rank == 1 else feature
     arguments.check_rank(name, feature, 2)
     if not isinstance(feature, tf.RaggedTensor):

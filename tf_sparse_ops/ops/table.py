@@ -20,7 +20,7 @@ class Table(NamedTuple):
     @classmethod
     def of(cls, name: str, value: TensorLike, ranks: Collection[int]) -> Self:
         """A list is shards if it holds arrays of a table's rank, and else the table's rows."""
-        if not _is_shards(value, ranks):
+        if not _is_shards(name, value, ranks):
             whole = _as_shard(name, value)
             return cls([whole], whole.dtype)
         shards = [_as_shard(f"{name}[{i}]", shard) for i, shard in enumerate(value)]
@@ -49,9 +49,12 @@ class Table(NamedTuple):
         return shards.pool_bags(lookup, self.shape())
 
 
-def _is_shards(value: TensorLike, ranks: Collection[int]) -> bool:
+def _is_shards(name: str, value: TensorLike, ranks: Collection[int]) -> bool:
     if not isinstance(value, list | tuple):
         return is_sharded_variable(value)
+    for i, part in enumerate(value):
+        if tf.is_tensor(part) and part.shape.rank is None:
+            raise ValueError(f"`{name}[{i}]` must have a known rank, to tell a shard from a row")
     shape = getattr(value[0], "shape", None) if value else None
     return tf.TensorShape(shape).rank in ranks
 

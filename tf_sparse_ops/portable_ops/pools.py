@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_sparse_ops._spare_rows import spare_values
 from tf_sparse_ops._tensors import Size, num_rows, widen
 from tf_sparse_ops._tf_internals import int64_shape
+from tf_sparse_ops.portable_ops.checks import require
 from tf_sparse_ops.portable_ops.segments import (
     as_matrix,
     counts,
@@ -31,7 +32,10 @@ class Layout(NamedTuple):
     def of(cls, pool_shape: tf.Tensor, dim: int, hash: str) -> Self:
         known = tf.get_static_value(pool_shape)
         if known is None:
-            rows, block = pool_shape[0], tf.reduce_prod(pool_shape[1:])
+            rank = num_rows(pool_shape)
+            message = "`weights` must have shape [M] or [rows, block], but has shape {shape}"
+            with require((rank == 1) | (rank == 2), message, shape=pool_shape):
+                rows, block = pool_shape[0], tf.reduce_prod(pool_shape[1:])
         else:
             rows, block = int(known[0]), int(known[1:].prod())
         return cls(rows, block, block if hash == "none" else dim)
