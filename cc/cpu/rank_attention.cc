@@ -47,7 +47,9 @@ void MultiplyPairsOf(Device& device, const PairRuns& pairs, const RankAttentionA
   A* packed = PackBlocks<T>(device, args, stride);
   // A block that would leave the cache is read once for many pairs. Otherwise a batch is one panel,
   // whose product hides the wait for the next one's rows.
-  const int64_t batch = depth * stride * sizeof(A) > kCachedBytes ? kMaxBatch : kPanelRows;
+  const bool cached = depth * stride * sizeof(A) <= kCachedBytes;
+  const int64_t batch =
+      std::min(cached ? kPanelRows : kMaxBatch, RoundUp(last_pair + 1, kPanelRows));
   // One more row takes what a panel computes past the end of a run.
   const auto tiles = device.AllocatePerWorker<A>((std::min(kTileRows, args.out.rows) + 1) * stride);
   const auto lefts = device.AllocatePerWorker<A>(batch * depth);
