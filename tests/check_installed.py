@@ -1,6 +1,5 @@
 """Run by `make test-wheel`, in an environment that holds the wheel and nothing of the checkout."""
 
-import re
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -13,7 +12,7 @@ package = Path(tso.__file__).parent
 wheel = metadata.distribution("tf_sparse_ops")
 assert package.is_relative_to(sys.prefix)
 assert (package / "py.typed").exists()
-assert re.search("Tag: py3-none-(many)?linux_", wheel.read_text("WHEEL"))
+assert "Tag: py3-none-linux_" in wheel.read_text("WHEEL")
 assert f"tensorflow=={tf.__version__.rsplit('.', 1)[0]}.*" in wheel.requires
 assert tso.send_u_recv([1.0, 2.0], [0, 1], [1, 1]).numpy().tolist() == [0, 3]
 print("The installed wheel works:", tso.build_info())
