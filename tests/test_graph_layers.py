@@ -10,6 +10,7 @@ from support import (
     assert_equal,
     raises,
     to_numpy,
+    traced,
 )
 
 import tf_sparse_ops as tso
@@ -213,4 +214,4 @@ def test_bad_input_is_named():
 def test_a_built_convolution_takes_features_of_unknown_rank(rng, cls):
     layer, x = cls(2), tf.constant(rng.normal(size=(NODES, 3)), tf.float32)
     expected = to_numpy(layer(x, SRC, DST))
-    assert_close(tf.function(lambda x: layer(x, SRC, DST), [tf.TensorSpec(None)])(x), expected)
+    assert_close(traced(lambda x: layer(x, SRC, DST), x, known_rank=False), expected)

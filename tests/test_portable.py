@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from forms import in_form
-from support import assert_close, assert_equal, invalid, normal, raises, taped, to_numpy
+from support import assert_close, assert_equal, invalid, normal, raises, taped, to_numpy, traced
 
 import tf_sparse_ops as tso
 from tf_sparse_ops import layers
@@ -49,8 +49,8 @@ def op_types(function):
 
 
 def uses_kernels(function):
-    traced = tf.function(function, autograph=False).get_concrete_function()
-    return any(op.startswith("Tso>") for op in op_types(traced))
+    concrete = tf.function(function, autograph=False).get_concrete_function()
+    return any(op.startswith("Tso>") for op in op_types(concrete))
 
 
 def with_gradients(function, *inputs):
@@ -113,14 +113,14 @@ def test_under_xla_a_bad_index_contributes_nothing(rng, function):
 
 @pytest.mark.parametrize("form", [contextlib.nullcontext, tso.portable])
 def test_a_table_of_unknown_rank_is_not_misread(form):
-    def traced(function):
-        return tf.function(function, [tf.TensorSpec(None)], autograph=False)
+    def look_up(table):
+        return tso.embedding_bag(table, [[0]])
 
     with form():
         with raises(ValueError, "`table[0]` must have a known rank"):
-            traced(lambda shard: tso.embedding_bag([shard, shard], [[0]]))(tf.ones([4, 2]))
+            traced(lambda shard: look_up([shard, shard]), tf.ones([4, 2]), known_rank=False)
         with invalid("`weights` must have shape [M] or [rows, block]"):
-            traced(lambda table: tso.embedding_bag(table, [[0]]))(tf.ones([2, 4, 2]))
+            traced(look_up, tf.ones([2, 4, 2]), known_rank=False)
 
 
 def test_under_xla_a_sparse_id_outside_its_shape_contributes_nothing():

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import assert_close, assert_equal, normal, raises, to_numpy
+from support import assert_close, assert_equal, normal, raises, to_numpy, traced
 
 import tf_sparse_ops as tso
 from tf_sparse_ops.layers import EmbeddingBag, HashedFields
@@ -107,8 +107,7 @@ def test_configs_round_trip(make):
 def test_a_feature_may_have_an_unknown_rank():
     layer, features = HashedFields(99, 2), [tf.constant([1, 2]), tf.constant([[3, 4], [5, 6]])]
     expected = to_numpy(layer(features))
-    traced = tf.function(lambda *given: layer(list(given)), [tf.TensorSpec(None, tf.int32)] * 2)
-    assert_equal(traced(*features), expected)
+    assert_equal(traced(lambda *given: layer(list(given)), *features, known_rank=False), expected)
 
 
 def test_a_plain_table_takes_no_string_for_padding():

@@ -33,6 +33,10 @@ def integer(name: str, value: Any, low: int = 0, high: int = MAX_SIZE) -> int:
     return number
 
 
+def int64(name: str, value: Any) -> int:
+    return integer(name, value, -(2**63), 2**63 - 1)
+
+
 def unwrap(value: TensorLike) -> TensorLike:
     """The `tf.Variable` inside a Keras variable; anything else as it is."""
     return value.value if isinstance(value, keras.Variable) else value
@@ -59,6 +63,12 @@ def check_shape(name: str, tensor: TensorLike, shape: Any) -> None:
         raise ValueError(
             f"`{name}` must have shape {tf.TensorShape(shape)}, but has shape {tensor.shape}"
         )
+
+
+def check_gradient_rows(grad: TensorLike, indices: TensorLike, variable: TensorLike) -> None:
+    """`grad` must hold a row of `variable` for each index."""
+    check_rank("indices", indices, 1)
+    check_shape("grad", grad, indices.shape.concatenate(variable.shape[1:]))
 
 
 def as_tensor(name: str, value: TensorLike, dtype_hint: tf.DType | None = None) -> tf.Tensor:

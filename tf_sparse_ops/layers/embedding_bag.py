@@ -47,8 +47,8 @@ class EmbeddingBag(BagLayer):
         **kwargs: Any,
     ) -> None:
         input_dim = arguments.integer("input_dim", input_dim, 1, 2**32 - 1)
-        if isinstance(padding_id, str | bytes):
-            raise TypeError(f"`padding_id` must be an integer, but is {padding_id!r}")
+        if padding_id is not None:  # Only a hashed table takes a string.
+            padding_id = arguments.int64("padding_id", padding_id)
         options = embeddings_initializer, embeddings_regularizer, embeddings_constraint
         super().__init__(
             (input_dim, output_dim), output_dim, combiner, padding_id, options, num_shards, **kwargs

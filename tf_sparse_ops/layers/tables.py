@@ -65,7 +65,7 @@ class TableLayer(KernelLayer):
         if isinstance(padding_id, bytes):
             padding_id = padding_id.decode()  # A config cannot hold bytes.
         if padding_id is not None and not isinstance(padding_id, str):
-            padding_id = arguments.integer("padding_id", padding_id, -(2**63), 2**63 - 1)
+            padding_id = arguments.int64("padding_id", padding_id)
         self.padding_id = padding_id
         initializer, regularizer, constraint = weight_options
         self.embeddings_initializer = keras.initializers.get(initializer)

@@ -34,7 +34,7 @@ def as_ids(name: str, value: TensorLike) -> tf.Tensor:
 
 def as_padding(padding_id: TensorLike) -> tf.Tensor:
     if isinstance(padding_id, int):
-        arguments.integer("padding_id", padding_id, -(2**63), 2**63 - 1)
+        arguments.int64("padding_id", padding_id)
     padding = tf.cast(as_ids("padding_id", padding_id), tf.int64)
     arguments.check_rank("padding_id", padding, 0)
     return padding

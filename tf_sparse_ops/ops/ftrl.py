@@ -54,9 +54,8 @@ def sparse_apply_ftrl(
     """
     var, accum, linear = _checked_state(var=var, accum=accum, linear=linear)
     indices = arguments.as_indices("indices", indices)
-    arguments.check_rank("indices", indices, 1)
     grad = arguments.as_dtype("grad", grad, var.dtype)
-    arguments.check_shape("grad", grad, indices.shape.concatenate(var.shape[1:]))
+    arguments.check_gradient_rows(grad, indices, var)
     settings = FtrlSettings(
         _setting("lr", lr, ">", var.dtype),
         _setting("l1", l1, ">=", var.dtype),

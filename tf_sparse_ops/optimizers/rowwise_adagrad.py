@@ -57,7 +57,7 @@ class RowwiseAdagrad(SparseOptimizer):
                 raise ValueError(f"`{name}` = {value} must be >= 0")
         self.initial_accumulator_value = initial_accumulator_value
         self.epsilon = epsilon
-        self.seed = None if seed is None else arguments.integer("seed", seed, -(2**63), 2**63 - 1)
+        self.seed = None if seed is None else arguments.int64("seed", seed)
 
     def build(self, variables: Sequence[Any]) -> None:
         if self.built:

@@ -71,8 +71,7 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         if came_dense and _is_regularized(variable):
             return grad
         rows = _nonzero_rows(grad) if came_dense else grad
-        arguments.check_rank("indices", rows.indices, 1)
-        arguments.check_shape("grad", rows.values, rows.indices.shape + variable.shape[1:])
+        arguments.check_gradient_rows(rows.values, rows.indices, variable)
         self._sparse_keys |= {self._var_key(variable)}
         return rows
 
