@@ -6,6 +6,8 @@ BIN := .venv/bin
 ENVIRONMENT := .venv/installed-$(TENSORFLOW)
 BAZEL := bazel/tool.sh bazel
 BUILT := _kernels.so _tensorflow_version.txt
+# One GPU architecture compiles three times as fast, and its PTX runs on every later one.
+ARCHS := 75
 TEST_FLAGS := --test_output=all --test_summary=short
 
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
@@ -37,18 +39,20 @@ bench: build build/peers/installed
 serial-share: configure
 	$(BAZEL) run //cc/benchmarks:serial_share
 
+# ONLY takes pytest's arguments, such as tests/optim/test_ftrl.py.
 test: build
-	$(BAZEL) test $(TEST_FLAGS) //...
+	$(if $(ONLY),$(BIN)/pytest $(ONLY),$(BAZEL) test $(TEST_FLAGS) //...)
 
+test-all: ARCHS := 75,80,90
 test-all: build test-sanitized
 	$(BAZEL) test $(TEST_FLAGS) --config=all //...
 
 # Python is not sanitized, so it needs the sanitizer loaded first, and the C++ library that it wraps.
 PRELOAD = $(shell $(CXX) -print-file-name=libasan.so):$(shell $(CXX) -print-file-name=libstdc++.so)
 test-sanitized: configure
-	$(BAZEL) test $(TEST_FLAGS) --config=asan //tests/cuda:emulated //tests/cc:cpu_avx512
-	$(BAZEL) test $(TEST_FLAGS) --config=asan --test_env=LD_PRELOAD=$(PRELOAD) //tests/fuzz:million
-	$(BAZEL) test $(TEST_FLAGS) --config=tsan //tests/cc:cpu_avx512
+	$(BAZEL) test $(TEST_FLAGS) --config=asan //tests/cuda:emulated //tests/cc:cpu
+	$(BAZEL) test $(TEST_FLAGS) --config=asan --test_env=LD_PRELOAD=$(PRELOAD) //tests:fuzz_million
+	$(BAZEL) test $(TEST_FLAGS) --config=tsan //tests/cc:cpu
 
 lint: $(ENVIRONMENT)
 	$(BIN)/ruff check
@@ -85,16 +89,16 @@ test-wheel:
 	$(MAKE) wheel
 	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
 	$(PYTHON) -m venv "$$folder" && "$$folder/bin/pip" install --quiet --no-compile dist/*.whl && \
-	cd "$$folder" && bin/python -I "$(CURDIR)/tests/check_installed.py"
+	cd "$$folder" && bin/python -I "$(CURDIR)/tests/package/check_installed.py"
 
 configure: $(ENVIRONMENT)
-	PYTHON="$(CURDIR)/$(BIN)/python" ./configure.sh
+	PYTHON="$(CURDIR)/$(BIN)/python" TSO_CUDA_ARCHS="$${TSO_CUDA_ARCHS:-$(ARCHS)}" ./configure.sh
 
 $(ENVIRONMENT): pyproject.toml
 	rm -f .venv/installed-*
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
-	$(BIN)/python -m pip install --quiet --group dev 'tensorflow==$(TENSORFLOW).*'
+	$(BIN)/python -m pip install --quiet --no-compile --group dev 'tensorflow==$(TENSORFLOW).*'
 	pwd > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/tf_sparse_ops.pth"
 	touch $@
 

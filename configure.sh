@@ -56,6 +56,10 @@ settings=$(TF_CPP_MIN_LOG_LEVEL=2 TF_ENABLE_ONEDNN_OPTS=0 "$python" "$root/bazel
 settings+=$'\n'"CC=$compiler"$'\n'$(describe_cuda)
 
 sed 's/.*/common --repo_env="&"/' <<<"$settings" >"$output"
+echo "build --disk_cache='${XDG_CACHE_HOME:-$HOME/.cache}/tf_sparse_ops/objects'" >>"$output"
+# Bazel skips the tests of an instruction set that this machine lacks.
+if grep -qsw avx2 /proc/cpuinfo; then echo "build --define=avx2=present" >>"$output"; fi
+if grep -qsw avx512bw /proc/cpuinfo; then echo "build --define=avx512=present" >>"$output"; fi
 setting() { sed -n "s/^$1=//p" <<<"$settings"; }
 cuda=$(setting TSO_CUDA_VERSION)
 echo "Configured for TensorFlow $(setting TSO_TF_VERSION), with $compiler and CUDA ${cuda:-off}."

@@ -10,17 +10,20 @@ HEADERS = glob([
     "*.h",
 ])
 
+nvcc_objects(
+    name = "objects",
+    srcs = KERNELS if CUDA_VERSION else [],
+    hdrs = HEADERS + [
+        "//cc/core:headers",
+        "//cc/engine:headers",
+    ],
+    options = "nvcc.options",
+)
+
 # Without a toolkit this is empty, and TSO_CUDA_VERSION is not defined.
 cc_library(
     name = "cuda",
-    srcs = nvcc_objects(
-        headers = HEADERS + [
-            "//cc/core:headers",
-            "//cc/engine:headers",
-        ],
-        options = "nvcc.options",
-        sources = KERNELS if CUDA_VERSION else [],
-    ),
+    srcs = [":objects"] if CUDA_VERSION else [],
     hdrs = ["backend.h"],
     defines = ["TSO_CUDA_VERSION=\\\"{}\\\"".format(CUDA_VERSION)] if CUDA_VERSION else [],
     linkstatic = True,
@@ -28,6 +31,7 @@ cc_library(
         "//cc/core",
         "@cuda//:runtime",
     ],
+    alwayslink = True,
 )
 
 # For the tests that run the kernels on the host.
@@ -36,4 +40,16 @@ cc_library(
     testonly = True,
     textual_hdrs = KERNELS + HEADERS,
     deps = ["//cc/engine"],
+)
+
+# Each includes a kernel's source, under a name that g++ will compile.
+[genrule(
+    name = kernel.replace(".cu", "_as_cc"),
+    outs = [kernel + ".cc"],
+    cmd = "echo '#include \"cuda/{}\"' > $@".format(kernel),
+) for kernel in KERNELS]
+
+filegroup(
+    name = "sources_as_cc",
+    srcs = [kernel + ".cc" for kernel in KERNELS],
 )

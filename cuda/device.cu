@@ -1,7 +1,12 @@
 // Copies, and the report of a call's checks.
+#include "cuda/backend.h"
 #include "cuda/device.cuh"
 
 namespace tso::cuda {
+
+std::unique_ptr<Backend> MakeBackend(ScratchAllocator& scratch, void* stream) {
+  return std::make_unique<Device>(scratch, static_cast<cudaStream_t>(stream));
+}
 
 void ThrowIfFailed(cudaError_t status) {
   if (status != cudaSuccess)

@@ -6,6 +6,7 @@
 #include <functional>
 #include <vector>
 
+#include "cc/core/backend.h"
 #include "cc/engine/steps.h"
 
 namespace tso::cuda {
@@ -59,12 +60,12 @@ struct HasFault {
   TSO_HOST_DEVICE bool operator()() const { return report && report->fault != Report::kNoFault; }
 };
 
-class Device {
+class Device final : public Backend {
  public:
-  // The rows that one block of threads sums in shared memory.
-  static constexpr int64_t kPairTileRows = 64;
+  static constexpr DeviceKind kKind = DeviceKind::kGpu;
 
-  Device(ScratchAllocator& scratch, cudaStream_t stream) : scratch_(scratch), stream_(stream) {}
+  Device(ScratchAllocator& scratch, cudaStream_t stream)
+      : Backend(kKind), scratch_(scratch), stream_(stream) {}
 
   ScratchAllocator& scratch() { return scratch_; }
 
@@ -97,7 +98,7 @@ class Device {
     return copy;
   }
 
-  void Copy(const void* from, void* to, int64_t bytes);
+  void Copy(const void* from, void* to, int64_t bytes) override;
 
   Groups Group(Indices keys, int64_t num_keys, Indices values);
   Sorted Sort(Indices keys, uint32_t num_keys);
@@ -112,23 +113,6 @@ class Device {
   }
 
   void Reduce(const Gather& gather, Reduction reduction, Matrix out);
-  void SumMatching(const Gather& gather, ConstMatrix row_keys, ConstMatrix run_keys, Matrix out);
-  void StepFtrl(const Gather& grads, const uint32_t* rows, FtrlState state, FtrlSettings settings);
-  void StepAdagrad(const Gather& grads, const uint32_t* rows, AdagradStep step);
-
-  void ReduceMessages(const Inbox& inbox, const SendUeRecvArgs& args);
-  void WriteMessages(const SendUvArgs& args);
-  void ExponentiateNonPositive(Matrix values);
-
-  void SumBags(const PoolBagsArgs& args, const Runs& bags, const void* divisors);
-  void MaxBags(const PoolBagsArgs& args, const Runs& bags);
-  void DotIds(const BagDotsArgs& args, const uint32_t* bag_of);
-  DensePoolGrad SumIntoPool(const IdGrads& grads);
-
-  void MultiplyPairs(const PairRuns& pairs, const RankAttentionArgs& args);
-  void SumOuterProducts(const PairRuns& pairs, const RankBlocksGradArgs& args);
-
-  void Cast(const CastArgs& args);
 
   // What follows is for the GPU's own kernels.
 
@@ -164,5 +148,8 @@ class Device {
   Report* report_ = nullptr;
   std::vector<std::function<std::string(int64_t)>> unconfirmed_;
 };
+
+template <class Args>
+using Implement = Implementation<Device, Args>;
 
 }  // namespace tso::cuda

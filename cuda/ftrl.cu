@@ -1,4 +1,5 @@
 // Sums each row's gradients and takes its FTRL step in the same kernel.
+#include "cc/engine/optimizers.h"
 #include "cuda/reduce.cuh"
 
 namespace tso::cuda {
@@ -27,18 +28,20 @@ struct StepRow {
 
 }  // namespace
 
-void Device::StepFtrl(const Gather& grads, const uint32_t* rows, FtrlState state,
-                      FtrlSettings settings) {
+void StepFtrl(Device& device, const Gather& grads, const uint32_t* rows, FtrlState state,
+              FtrlSettings settings) {
   Visit<float, double>(state.var.dtype, [&](auto element) {
     using T = decltype(element);
     const int64_t width = state.var.cols;
     VisitPackSize<T>(
         {width}, {grads.table.data, state.var.data, state.accum.data, state.linear.data},
         [&](auto size) {
-          ReduceRuns(*this, grads.runs, width, RowFold<T, decltype(size)::value>{{}, grads},
+          ReduceRuns(device, grads.runs, width, RowFold<T, decltype(size)::value>{{}, grads},
                      StepRow<T>{rows, state, FtrlStep<T>(settings)});
         });
   });
 }
+
+const Implement<FtrlArgs> kFtrl(engine::Run);
 
 }  // namespace tso::cuda

@@ -1,4 +1,5 @@
 // Pooling hashed vectors.
+#include "cc/engine/hashed_bag.h"
 #include "cuda/pool.cuh"
 #include "cuda/reduce.cuh"
 
@@ -77,24 +78,28 @@ struct StoreBagMax {
 
 }  // namespace
 
-void Device::SumBags(const PoolBagsArgs& args, const Runs& bags, const void* divisors) {
+void SumBags(Device& device, const PoolBagsArgs& args, const Runs& bags, const void* divisors) {
   VisitPool(args.pool, args.out, [&](auto element, auto size) {
     using T = decltype(element);
-    ReduceRuns(*this, bags, args.out.cols,
+    ReduceRuns(device, bags, args.out.cols,
                BagSumFold<T, decltype(size)::value>{
                    {}, {args.bags.ids, args.layout, args.pool}, args.bags.weights},
                StoreBagSum<T>{static_cast<const Accum<T>*>(divisors), args.out});
   });
 }
 
-void Device::MaxBags(const PoolBagsArgs& args, const Runs& bags) {
+void MaxBags(Device& device, const PoolBagsArgs& args, const Runs& bags) {
   VisitPool(args.pool, args.out, [&](auto element, auto size) {
     using T = decltype(element);
     constexpr int kSize = decltype(size)::value;
-    ReduceRuns(*this, bags, args.out.cols,
+    ReduceRuns(device, bags, args.out.cols,
                BagMaxFold<T, kSize>{{args.bags.ids, args.layout, args.pool}},
                StoreBagMax<T, kSize>{args.layout, args.out, args.max_indices});
   });
 }
+
+const Implement<PoolBagsArgs> kPoolBags(engine::Run);
+const Implement<BagSizesArgs> kBagSizes(engine::Run);
+const Implement<PoolPositionsArgs> kPoolPositions(engine::Run);
 
 }  // namespace tso::cuda

@@ -70,22 +70,26 @@ DensePoolGrad SumSlabs(Device& device, const IdGrads& grads) {
 
 }  // namespace
 
-void Device::DotIds(const BagDotsArgs& args, const uint32_t* bag_of) {
+void DotIds(Device& device, const BagDotsArgs& args, const uint32_t* bag_of) {
   VisitPool(args.pool, args.grad, [&](auto element, auto size) {
     using T = decltype(element);
     constexpr int kSize = decltype(size)::value;
     const Teams teams(args.grad.cols / kSize);
-    Launch(DotIdsKernel<T, kSize>, teams.BlocksFor(args.bags.ids.values.size), 1, teams,
-           PoolReader<T>{args.bags.ids, args.layout, args.pool}, args.grad, bag_of,
-           static_cast<Accum<T>*>(args.dots));
+    device.Launch(DotIdsKernel<T, kSize>, teams.BlocksFor(args.bags.ids.values.size), 1, teams,
+                  PoolReader<T>{args.bags.ids, args.layout, args.pool}, args.grad, bag_of,
+                  static_cast<Accum<T>*>(args.dots));
   });
 }
 
-DensePoolGrad Device::SumIntoPool(const IdGrads& grads) {
+DensePoolGrad SumIntoPool(Device& device, const IdGrads& grads) {
   DensePoolGrad result{};
   VisitFloat(grads.grad.dtype,
-             [&](auto element) { result = SumSlabs<decltype(element)>(*this, grads); });
+             [&](auto element) { result = SumSlabs<decltype(element)>(device, grads); });
   return result;
 }
+
+const Implement<PoolGradArgs> kPoolGrad(engine::Run);
+const Implement<MaxPoolGradArgs> kMaxPoolGrad(engine::Run);
+const Implement<BagDotsArgs> kBagDots(engine::Run);
 
 }  // namespace tso::cuda

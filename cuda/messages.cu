@@ -1,4 +1,5 @@
 // Messages made of two operands: reduced at the nodes, or written for each edge.
+#include "cc/engine/messages.h"
 #include "cuda/reduce.cuh"
 
 namespace tso::cuda {
@@ -59,26 +60,29 @@ __global__ void WriteMessagesKernel(Teams teams, SendUvArgs args) {
 
 }  // namespace
 
-void Device::ReduceMessages(const Inbox& inbox, const SendUeRecvArgs& args) {
+void ReduceMessages(Device& device, const Inbox& inbox, const SendUeRecvArgs& args) {
   VisitFloat(args.y.dtype, [&](auto element) {
     using T = decltype(element);
     const int64_t width = args.out.cols;
     VisitPackSize<Accum<T>>({width}, {args.x.data, args.out.data}, [&](auto size) {
       VisitReducer(args.reduction, [&](auto reducer) {
         using Fold = MessageFold<T, decltype(size)::value, decltype(reducer)>;
-        ReduceRuns(*this, inbox.runs, width, Fold{{}, inbox, args, uint32_t(width / args.y.cols)},
+        ReduceRuns(device, inbox.runs, width, Fold{{}, inbox, args, uint32_t(width / args.y.cols)},
                    StoreRun<Accum<T>>{inbox.runs, args.reduction == Reduction::kMean, args.out});
       });
     });
   });
 }
 
-void Device::WriteMessages(const SendUvArgs& args) {
+void WriteMessages(Device& device, const SendUvArgs& args) {
   const Teams teams(args.x.cols / args.out.cols);
   VisitFloat(args.out.dtype, [&](auto element) {
-    Launch(WriteMessagesKernel<decltype(element)>, teams.BlocksFor(args.out.size()), 1, teams,
-           args);
+    device.Launch(WriteMessagesKernel<decltype(element)>, teams.BlocksFor(args.out.size()), 1,
+                  teams, args);
   });
 }
+
+const Implement<SendUeRecvArgs> kSendUeRecv(engine::Run);
+const Implement<SendUvArgs> kSendUv(engine::Run);
 
 }  // namespace tso::cuda

@@ -1,10 +1,14 @@
 // Rank attention as tiled products, whose operands are gathered straight into shared memory.
 #include <algorithm>
 
+#include "cc/engine/rank_attention.h"
 #include "cuda/device.cuh"
 
 namespace tso::cuda {
 namespace {
+
+// The rows that one block of threads sums in shared memory.
+constexpr int64_t kPairTileRows = 64;
 
 // One block of threads computes `left [kRows, depth] @ right [depth, kCols]`.
 template <class A>
@@ -68,14 +72,14 @@ struct TileProduct {
 // so each element has one owner, which takes them in order.
 template <class A, class Tile = TileProduct<A>>
 __device__ void AddToTargets(Tile& product, typename Tile::Shared& shared, const uint32_t* targets,
-                             int count, A (&sums)[Device::kPairTileRows][Tile::kCols]) {
+                             int count, A (&sums)[kPairTileRows][Tile::kCols]) {
   static_assert(Tile::kRows <= Tile::kDepth, "the products reuse the room of the right operand");
   constexpr int kOwners = kBlockThreads / Tile::kCols;
   product.ForEachSum([&](int row, int col, A& sum) { shared.right[row][col] = sum; });
   __syncthreads();
   const int col = threadIdx.x % Tile::kCols, owner = threadIdx.x / Tile::kCols;
   for (int pair = 0; pair < count; ++pair) {
-    const int row = targets[pair] % Device::kPairTileRows;
+    const int row = targets[pair] % kPairTileRows;
     if (row % kOwners == owner) sums[row][col] += shared.right[pair][col];
   }
   __syncthreads();
@@ -86,7 +90,7 @@ template <class T>
 __global__ void MultiplyPairsKernel(PairRuns pairs, RankAttentionArgs args) {
   using A = Accum<T>;
   using Tile = TileProduct<A>;
-  constexpr int kTileRows = Device::kPairTileRows, kOwners = kBlockThreads / Tile::kCols;
+  constexpr int kTileRows = kPairTileRows, kOwners = kBlockThreads / Tile::kCols;
   __shared__ typename Tile::Shared shared;
   __shared__ A sums[kTileRows][Tile::kCols];
 
@@ -175,15 +179,15 @@ struct AddParts {
 
 }  // namespace
 
-void Device::MultiplyPairs(const PairRuns& pairs, const RankAttentionArgs& args) {
+void MultiplyPairs(Device& device, const PairRuns& pairs, const RankAttentionArgs& args) {
   VisitFloat(args.x.dtype, [&](auto element) {
     using T = decltype(element);
-    Launch(MultiplyPairsKernel<T>, CeilDiv(args.out.rows, kPairTileRows),
-           CeilDiv(args.out.cols, TileProduct<Accum<T>>::kCols), pairs, args);
+    device.Launch(MultiplyPairsKernel<T>, CeilDiv(args.out.rows, kPairTileRows),
+                  CeilDiv(args.out.cols, TileProduct<Accum<T>>::kCols), pairs, args);
   });
 }
 
-void Device::SumOuterProducts(const PairRuns& pairs, const RankBlocksGradArgs& args) {
+void SumOuterProducts(Device& device, const PairRuns& pairs, const RankBlocksGradArgs& args) {
   if (args.out.size() == 0) return;
   // There are too few tiles to fill a GPU, so the pairs are split too, as far as memory allows.
   constexpr int64_t kPairsPerPart = 256, kMaxParts = 256, kMaxPartials = 1 << 23;
@@ -194,11 +198,14 @@ void Device::SumOuterProducts(const PairRuns& pairs, const RankBlocksGradArgs& a
   VisitFloat(args.x.dtype, [&](auto element) {
     using T = decltype(element);
     using Tile = TileProduct<Accum<T>>;
-    auto* partials = scratch_.Allocate<Accum<T>>(parts * args.out.size());
-    Launch(SumOuterProductsKernel<T>, blocks * CeilDiv(args.x.cols, Tile::kRows) * parts,
-           CeilDiv(args.out.cols, Tile::kCols), pairs, args, parts, partials);
-    ForEach(args.out.size(), AddParts<T>{partials, parts, args.out});
+    auto* partials = device.scratch().Allocate<Accum<T>>(parts * args.out.size());
+    device.Launch(SumOuterProductsKernel<T>, blocks * CeilDiv(args.x.cols, Tile::kRows) * parts,
+                  CeilDiv(args.out.cols, Tile::kCols), pairs, args, parts, partials);
+    device.ForEach(args.out.size(), AddParts<T>{partials, parts, args.out});
   });
 }
+
+const Implement<RankAttentionArgs> kRankAttention(engine::Run<kPairTileRows>);
+const Implement<RankBlocksGradArgs> kRankBlocksGrad(engine::Run);
 
 }  // namespace tso::cuda

@@ -2,24 +2,6 @@
 #include "cuda/reduce.cuh"
 
 namespace tso::cuda {
-namespace {
-
-template <class T, int kSize>
-struct MatchingFold : PackFold<T, kSize, SumReducer> {
-  Gather gather;
-  ConstMatrix row_keys, run_keys;
-
-  __device__ auto Load(int64_t run, int64_t entry, int64_t col) const {
-    const uint32_t row = gather.rows[entry];
-    auto values = LoadWide<kSize>(gather.table.Row<T>(row) + col);
-    const auto theirs = LoadWide<kSize>(row_keys.Row<T>(row) + col);
-    const auto ours = LoadWide<kSize>(run_keys.Row<T>(run) + col);
-    for (int i = 0; i < kSize; ++i) values[i] = theirs[i] == ours[i] ? values[i] : 0;
-    return values;
-  }
-};
-
-}  // namespace
 
 void Device::Reduce(const Gather& gather, Reduction reduction, Matrix out) {
   Visit<Float16, BFloat16, float, double, int32_t, int64_t>(out.dtype, [&](auto element) {
@@ -31,19 +13,6 @@ void Device::Reduce(const Gather& gather, Reduction reduction, Matrix out) {
                    StoreRun<T>{gather.runs, reduction == Reduction::kMean, out});
       });
     });
-  });
-}
-
-void Device::SumMatching(const Gather& gather, ConstMatrix row_keys, ConstMatrix run_keys,
-                         Matrix out) {
-  VisitFloat(out.dtype, [&](auto element) {
-    using T = decltype(element);
-    VisitPackSize<T>(
-        {out.cols}, {gather.table.data, row_keys.data, run_keys.data, out.data}, [&](auto size) {
-          ReduceRuns(*this, gather.runs, out.cols,
-                     MatchingFold<T, decltype(size)::value>{{}, gather, row_keys, run_keys},
-                     StoreRun<T>{gather.runs, false, out});
-        });
   });
 }
 

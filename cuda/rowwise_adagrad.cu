@@ -1,5 +1,6 @@
 // A step needs a whole row's gradient before it can move any element, so one kernel sums the
 // gradients, and a second takes the step and rounds it.
+#include "cc/engine/optimizers.h"
 #include "cuda/reduce.cuh"
 
 namespace tso::cuda {
@@ -59,19 +60,21 @@ __global__ void StepAdagradKernel(Teams teams, ConstMatrix sums, const uint32_t*
 
 }  // namespace
 
-void Device::StepAdagrad(const Gather& grads, const uint32_t* rows, AdagradStep step) {
+void StepAdagrad(Device& device, const Gather& grads, const uint32_t* rows, AdagradStep step) {
   VisitFloat(step.var.dtype, [&](auto element) {
     using T = decltype(element);
     const int64_t count = grads.runs.count, width = step.var.cols;
-    const Matrix sums = MatrixOf(scratch_.Allocate<Accum<T>>(count * width), count, width);
+    const Matrix sums = MatrixOf(device.scratch().Allocate<Accum<T>>(count * width), count, width);
     VisitPackSize<T>({width}, {grads.table.data, step.var.data}, [&](auto size) {
       constexpr int kSize = decltype(size)::value;
-      ReduceRuns(*this, grads.runs, width, RowFold<T, kSize>{{}, grads}, KeepSum<Accum<T>>{sums});
+      ReduceRuns(device, grads.runs, width, RowFold<T, kSize>{{}, grads}, KeepSum<Accum<T>>{sums});
       const Teams teams(width / kSize);
-      Launch(StepAdagradKernel<T, kSize>, teams.BlocksFor(count), 1, teams, ConstMatrix(sums), rows,
-             step);
+      device.Launch(StepAdagradKernel<T, kSize>, teams.BlocksFor(count), 1, teams,
+                    ConstMatrix(sums), rows, step);
     });
   });
 }
+
+const Implement<RowwiseAdagradArgs> kRowwiseAdagrad(engine::Run);
 
 }  // namespace tso::cuda

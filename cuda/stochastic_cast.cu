@@ -1,4 +1,5 @@
 // A thread casts the four elements that one Philox block serves.
+#include "cc/core/stochastic_cast.h"
 #include "cuda/device.cuh"
 #include "cuda/packs.cuh"
 
@@ -43,10 +44,12 @@ struct CastBlock {
 
 }  // namespace
 
-void Device::Cast(const CastArgs& args) {
+void Cast(Device& device, const CastArgs& args) {
   VisitCast(args, [&](auto from, auto to) {
-    ForEach(CeilDiv(args.x.size(), 4), CastBlock<decltype(from), decltype(to)>{args});
+    device.ForEach(CeilDiv(args.x.size(), 4), CastBlock<decltype(from), decltype(to)>{args});
   });
 }
+
+const Implement<CastArgs> kCast(Cast);
 
 }  // namespace tso::cuda

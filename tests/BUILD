@@ -1,119 +1,110 @@
-load(":defs.bzl", "SIMD_LEVELS", "pytest_test")
-
-exports_files(["run_pytest.py"])
+load(":defs.bzl", "FORMS", "SIMD_LEVELS", "needs", "pytest_test")
 
 py_library(
     name = "support",
     testonly = True,
-    srcs = [
-        "conftest.py",
-        "forms.py",
-        "reference.py",
-        "support.py",
+    srcs = glob(
+        ["**/*.py"],
+        exclude = ["**/test_*.py"],
+    ),
+    data = glob([
+        "**/*.json",
+        "saved/**",
+    ]) + ["//:pyproject.toml"],
+    deps = [
+        "//python",
+        "//tf_sparse_ops",
     ],
-    visibility = [":__subpackages__"],
-    deps = ["//tf_sparse_ops"],
 )
 
-# Tests of kernels run once for each instruction set. All others run on the best.
-KERNEL_TESTS = [
-    "test_determinism.py",
-    "test_edge_softmax.py",
-    "test_embedding_bag.py",
-    "test_ftrl.py",
-    "test_hashed_bag.py",
-    "test_hashing.py",
-    "test_messages.py",
-    "test_rank_attention.py",
-    "test_rowwise_adagrad.py",
-    "test_send_recv.py",
-    "test_stochastic_cast.py",
-]
+TESTS = glob(["*/test_*.py"])
 
-PROGRAM_TESTS = [
-    "test_benchmarks.py",
-    "test_build_hook.py",
-    "test_docs.py",
-    "test_examples.py",
-    "test_interface.py",
-]
-
-SLOW_TESTS = [
-    "test_clusters.py",
-    "test_limits.py",
-    "test_real_data.py",
-]
-
-# The tests of ops, which forms.py reruns over the portable forms.
-OP_TESTS = [file for file in KERNEL_TESTS if file != "test_determinism.py"] + [
-    "test_graph.py",
-    "test_hashed_bag_inputs.py",
-    "test_shards.py",
-]
+pytest_test(
+    name = "python",
+    data = ["//:manual"],
+    files = TESTS,
+    marked = "not slow",
+    shard_count = 4,
+)
 
 [pytest_test(
-    name = "kernels_" + simd,
-    env = {"TSO_SIMD": simd},
-    files = KERNEL_TESTS,
-) for simd in SIMD_LEVELS]
+    name = "share_in_" + form,
+    args = [
+        "--form=" + form,
+        "--share={}".format(share),
+    ],
+    files = TESTS,
+    marked = "op and not native",
+) for form, share in FORMS.items()]
+
+# `make test-all` adds the rest.
 
 [pytest_test(
-    name = "portable_" + form,
+    name = "ops_in_" + form,
     args = ["--form=" + form],
-    files = OP_TESTS,
+    files = TESTS,
+    marked = "op",
     shard_count = 4,  # In one process, XLA's programs fill 7 GB and take over half an hour.
     tags = ["slow"],
-) for form in [
-    "eager",
-    "graph",
-    "xla",
-]]
+) for form in FORMS]
 
-pytest_test(
-    name = "package",
-    data = ["saved_files.py"] + glob(["saved/**"]),
-    files = glob(
-        ["test_*.py"],
-        exclude = KERNEL_TESTS + PROGRAM_TESTS + SLOW_TESTS,
-    ),
-)
-
-pytest_test(
-    name = "programs",
-    data = [
-        "promised_interface.json",
-        "//:manual",
-    ],
-    files = PROGRAM_TESTS,
-    deps = ["//python"],
-)
-
-pytest_test(
-    name = "limits",
-    files = ["test_limits.py"],
-    tags = [
-        "exclusive",
-        "slow",
-    ],
-)
-
-pytest_test(
-    name = "real_data",
-    files = ["test_real_data.py"],
+[pytest_test(
+    name = "ops_on_" + simd,
+    env = {"TSO_SIMD": simd},
+    files = TESTS,
+    marked = "op",
     tags = ["slow"],
-    deps = ["//python"],
-)
+    target_compatible_with = needs(simd),
+) for simd in SIMD_LEVELS[1:]]
 
 pytest_test(
-    name = "clusters",
-    data = [
-        "cluster_task.py",
-        "local_cluster.py",
-    ],
-    files = ["test_clusters.py"],
+    name = "slow",
+    files = TESTS,
+    marked = "slow",
     tags = [
         "exclusive",
         "slow",
     ],
-    deps = ["//python"],
+)
+
+# `make test-sanitized` runs these.
+PARTS = range(4)
+
+[pytest_test(
+    name = "fuzz_part_{}".format(part),
+    # Otherwise pytest would swallow the sanitizer's report.
+    args = [
+        "--capture=sys",
+        "-pno:faulthandler",
+    ],
+    env = {
+        # Python leaks, and a size too large for memory must come back as an error.
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0",
+        # With oneDNN, tensors share large blocks, inside which the sanitizer sees no bounds.
+        "TF_ENABLE_ONEDNN_OPTS": "0",
+        "TSO_FUZZ_CALLS": str(1000000 // len(PARTS)),
+        "TSO_FUZZ_SEED": str(part + 1),
+    },
+    files = ["fuzz/test_fuzz.py"],
+    tags = ["manual"],
+) for part in PARTS]
+
+test_suite(
+    name = "fuzz_million",
+    tags = ["manual"],
+    tests = [":fuzz_part_{}".format(part) for part in PARTS],
+)
+
+[config_setting(
+    name = "has_" + simd,
+    define_values = {simd: "present"},
+    visibility = [":__subpackages__"],
+) for simd in SIMD_LEVELS]
+
+constraint_setting(name = "machine")
+
+constraint_value(
+    name = "another_machine",
+    constraint_setting = ":machine",
+    visibility = [":__subpackages__"],
 )

@@ -2,13 +2,13 @@ import os
 import zlib
 from pathlib import Path
 
-import forms
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
+from tests.support import forms
 
 DEVICES = (
     ["CPU", "GPU"]
@@ -22,16 +22,22 @@ tf.config.set_logical_device_configuration(
 
 
 def pytest_addoption(parser):
-    parser.addoption("--form", choices=forms.FORMS, default="native", help="see tests/forms.py")
+    parser.addoption(
+        "--form", choices=forms.FORMS, default="native", help="see tests/support/forms.py"
+    )
+    parser.addoption("--share", type=int, default=1, help="runs one test in this many")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "native(reason): holds for the kernels alone")
     forms.use(config.getoption("form"))
 
 
-def pytest_collection_modifyitems(items):
-    """Keeps this process's share of a target that Bazel runs in shards."""
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    # By name, so that a new test does not change which of the others run.
+    share, form = config.getoption("share"), config.getoption("form")
+    items[:] = [item for item in items if zlib.crc32(f"{form} {item.name}".encode()) % share == 0]
+    # This process's part of a target that Bazel runs in shards.
     if status := os.environ.get("TEST_SHARD_STATUS_FILE"):
         Path(status).touch()
         shard, shards = int(os.environ["TEST_SHARD_INDEX"]), int(os.environ["TEST_TOTAL_SHARDS"])
@@ -40,6 +46,8 @@ def pytest_collection_modifyitems(items):
 
 def pytest_runtest_setup(item):
     forms.forget_traces()
+    if (wanted := os.environ.get("TSO_SIMD", "").lower()) not in ("", tso.build_info()["simd"]):
+        pytest.skip(f"this machine lacks {wanted}")
     if forms.current != "native" and (mark := item.get_closest_marker("native")):
         pytest.skip(*mark.args)
 

@@ -1,19 +1,28 @@
 """Fast, exact sparse ops for recommenders, click models and graph networks in Keras 3."""
 
 from tf_sparse_ops import layers, optimizers
-from tf_sparse_ops._export import export_portable
-from tf_sparse_ops._forms import portable
-from tf_sparse_ops._library import build_info
-from tf_sparse_ops.ops.edge_softmax import edge_softmax
-from tf_sparse_ops.ops.embedding_bag import embedding_bag
-from tf_sparse_ops.ops.ftrl import sparse_apply_ftrl
-from tf_sparse_ops.ops.graph import Graph
-from tf_sparse_ops.ops.hashed_bag import HashedBagDetails, hashed_embedding_bag, hashed_positions
-from tf_sparse_ops.ops.rank_attention import RankAttentionDetails, make_rank_offset, rank_attention
-from tf_sparse_ops.ops.send_recv import SendRecvDetails, graph_send_recv, send_u_recv
-from tf_sparse_ops.ops.send_ue_recv import send_ue_recv
-from tf_sparse_ops.ops.send_uv import send_uv
-from tf_sparse_ops.ops.stochastic_cast import stochastic_cast, stochastic_cast_with_key
+from tf_sparse_ops._src import old_modules as _old_modules
+from tf_sparse_ops._src.cast.functions import stochastic_cast, stochastic_cast_with_key
+from tf_sparse_ops._src.dispatch import portable
+from tf_sparse_ops._src.embedding.embedding_bag import embedding_bag
+from tf_sparse_ops._src.embedding.hashed_bag import (
+    HashedBagDetails,
+    hashed_embedding_bag,
+    hashed_positions,
+)
+from tf_sparse_ops._src.export import export_portable
+from tf_sparse_ops._src.graph.edge_softmax import edge_softmax
+from tf_sparse_ops._src.graph.graph import Graph
+from tf_sparse_ops._src.graph.send_recv import SendRecvDetails, graph_send_recv, send_u_recv
+from tf_sparse_ops._src.graph.send_ue_recv import send_ue_recv
+from tf_sparse_ops._src.graph.send_uv import send_uv
+from tf_sparse_ops._src.library import build_info
+from tf_sparse_ops._src.optim.ftrl import sparse_apply_ftrl
+from tf_sparse_ops._src.ranking.functions import (
+    RankAttentionDetails,
+    make_rank_offset,
+    rank_attention,
+)
 
 __version__ = "0.1.0"
 
@@ -41,3 +50,5 @@ __all__ = [
     "stochastic_cast",
     "stochastic_cast_with_key",
 ]
+
+_old_modules.alias(__name__)

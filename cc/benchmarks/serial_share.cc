@@ -8,8 +8,15 @@
 #include <numeric>
 #include <random>
 
+#include "cc/core/edge_softmax.h"
+#include "cc/core/ftrl.h"
+#include "cc/core/hashed_bag.h"
+#include "cc/core/messages.h"
+#include "cc/core/rank_attention.h"
+#include "cc/core/send_recv.h"
+#include "cc/core/stochastic_cast.h"
 #include "cc/cpu/backend.h"
-#include "cc/cpu/pages.h"
+#include "cc/cpu/runtime/pages.h"
 
 namespace tso {
 namespace {

@@ -1,4 +1,4 @@
-// How two values combine. The CPU's vector forms are in cc/cpu/lanes-inl.h.
+// How two values combine. The CPU's vector forms are in cc/cpu/simd/lanes-inl.h.
 #pragma once
 
 #include <cmath>

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "cc/core/errors.h"
+#include "cc/core/limits.h"
 
 namespace tso {
 

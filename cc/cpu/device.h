@@ -8,6 +8,8 @@
 #include <numeric>
 #include <vector>
 
+#include "cc/core/reducers.h"
+#include "cc/core/runs.h"
 #include "cc/cpu/backend.h"
 
 namespace tso::cpu {
@@ -26,13 +28,12 @@ class PerWorker {
   T* data_;
 };
 
-class Device {
+class Device final : public Backend {
  public:
-  // Rank attention sums this many output rows at a time, which then stay in cache.
-  static constexpr int64_t kPairTileRows = 256;
+  static constexpr DeviceKind kKind = DeviceKind::kCpu;
 
   Device(ScratchAllocator& scratch, std::unique_ptr<ThreadPool> threads)
-      : scratch_(scratch), threads_(std::move(threads)) {}
+      : Backend(kKind), scratch_(scratch), threads_(std::move(threads)) {}
 
   ScratchAllocator& scratch() { return scratch_; }
 
@@ -82,7 +83,7 @@ class Device {
     return *value;
   }
 
-  void Copy(const void* from, void* to, int64_t bytes) const { std::memcpy(to, from, bytes); }
+  void Copy(const void* from, void* to, int64_t bytes) override { std::memcpy(to, from, bytes); }
 
   // Grouping. Keys are at most `num_keys`, and those equal to it sort last and join no run.
   // Without `values`, each key's value is its position.
@@ -96,23 +97,6 @@ class Device {
 
   // Reducing. Row r of `out` comes from run r, and is zero if the run is empty.
   void Reduce(const Gather& gather, Reduction reduction, Matrix out);
-  void SumMatching(const Gather& gather, ConstMatrix row_keys, ConstMatrix run_keys, Matrix out);
-  void StepFtrl(const Gather& grads, const uint32_t* rows, FtrlState state, FtrlSettings settings);
-  void StepAdagrad(const Gather& grads, const uint32_t* rows, AdagradStep step);
-
-  void ReduceMessages(const Inbox& inbox, const SendUeRecvArgs& args);
-  void WriteMessages(const SendUvArgs& args);
-  void ExponentiateNonPositive(Matrix values);
-
-  void SumBags(const PoolBagsArgs& args, const Runs& bags, const void* divisors);
-  void MaxBags(const PoolBagsArgs& args, const Runs& bags);
-  void DotIds(const BagDotsArgs& args, const uint32_t* bag_of);
-  DensePoolGrad SumIntoPool(const IdGrads& grads);
-
-  void MultiplyPairs(const PairRuns& pairs, const RankAttentionArgs& args);
-  void SumOuterProducts(const PairRuns& pairs, const RankBlocksGradArgs& args);
-
-  void Cast(const CastArgs& args);
 
   // What follows is for the CPU's own kernels.
 
@@ -144,6 +128,9 @@ class Device {
   ScratchAllocator& scratch_;
   std::unique_ptr<ThreadPool> threads_;
 };
+
+template <class Args>
+using Implement = Implementation<Device, Args>;
 
 // Where part `part` of [0, size) begins, of `parts` that differ in length by at most one.
 inline int64_t PartBegin(int64_t size, int64_t parts, int64_t part) {

@@ -1,7 +1,9 @@
+// The softmax over incoming edges. A device supplies ExponentiateNonPositive.
 #pragma once
 
 #include <cmath>
 
+#include "cc/core/edge_softmax.h"
 #include "cc/engine/edges.h"
 
 namespace tso::engine {
@@ -32,7 +34,7 @@ void EdgeSoftmax(Device& device, const EdgeSoftmaxArgs& args, const Groups& edge
   device.ForEachCell(out.rows, out.cols, [=] TSO_ON_DEVICE(int64_t e, int64_t col) {
     out.Row<A>(e)[col] = scores.Row<A>(e)[col] - shifts.Row<A>(dst[e])[col];
   });
-  device.ExponentiateNonPositive(out);
+  ExponentiateNonPositive(device, out);
 
   A* factors = device.scratch().template Allocate<A>(shifts.size());
   device.Reduce({edges.runs, edges.values, out}, Reduction::kSum,

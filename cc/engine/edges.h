@@ -1,6 +1,8 @@
 // Grouping edges, or checking the groups that a Graph brings along.
 #pragma once
 
+#include "cc/core/edges.h"
+#include "cc/core/messages.h"
 #include "cc/engine/steps.h"
 
 namespace tso::engine {

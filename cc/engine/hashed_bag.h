@@ -1,8 +1,9 @@
-// The hashed bag's forward pass and details.
+// The hashed bag's forward pass and details. A device supplies SumBags and MaxBags.
 #pragma once
 
 #include <cmath>
 
+#include "cc/core/hashed_bag.h"
 #include "cc/engine/steps.h"
 
 namespace tso::engine {
@@ -116,9 +117,9 @@ template <class Device>
 void Run(Device& device, const PoolBagsArgs& args) {
   const Runs runs = LookupRuns(device, args.bags, args.layout.hash);
   device.Confirm();
-  if (args.bags.combiner == Combiner::kMax) return device.MaxBags(args, runs);
+  if (args.bags.combiner == Combiner::kMax) return MaxBags(device, args, runs);
   VisitFloat(args.pool.dtype, [&](auto element) {
-    device.SumBags(args, runs, BagDivisors<Accum<decltype(element)>>(device, args.bags, runs));
+    SumBags(device, args, runs, BagDivisors<Accum<decltype(element)>>(device, args.bags, runs));
   });
 }
 

@@ -1,4 +1,4 @@
-// The hashed bag's gradients.
+// The hashed bag's gradients. A device supplies SumIntoPool and DotIds.
 #pragma once
 
 #include "cc/engine/hashed_bag.h"
@@ -106,7 +106,7 @@ void PoolGrad(Device& device, const PoolGradArgs& args) {
 
   // Sorting needs a few words per hash. With more hashes than rows, a dense sum takes less.
   if (entries > 0 && entries >= 2 * int64_t{layout.hash.rows()}) {
-    return KeepTouchedRows<T>(device, device.SumIntoPool(grads), args);
+    return KeepTouchedRows<T>(device, SumIntoPool(device, grads), args);
   }
   CheckLimit("the number of `ids` times the hashes per id", entries);
   const SparseGroups groups = GroupSparse(
@@ -153,7 +153,7 @@ template <class Device>
 void Run(Device& device, const BagDotsArgs& args) {
   const Runs runs = LookupRuns(device, args.bags, args.layout.hash);
   device.Confirm();
-  device.DotIds(args, device.RunOfEachEntry(runs));
+  DotIds(device, args, device.RunOfEachEntry(runs));
 }
 
 }  // namespace tso::engine

@@ -1,3 +1,4 @@
+// Messages of two operands. A device supplies ReduceMessages and WriteMessages.
 #pragma once
 
 #include "cc/engine/edges.h"
@@ -14,14 +15,14 @@ void Run(Device& device, const SendUeRecvArgs& args) {
   } else if (!args.winners.given && args.op == MessageOp::kRight && y_is_like_out) {
     device.Reduce({inbox.runs, inbox.edges, args.y}, args.reduction, args.out);
   } else if (args.out.size() > 0) {
-    device.ReduceMessages(inbox, args);
+    ReduceMessages(device, inbox, args);
   }
 }
 
 template <class Device>
 void Run(Device& device, const SendUvArgs& args) {
   CheckEdges(device, args.edges);
-  if (args.out.size() > 0) device.WriteMessages(args);
+  if (args.out.size() > 0) WriteMessages(device, args);
 }
 
 }  // namespace tso::engine

@@ -1,6 +1,9 @@
-// Sparse optimizer steps: gradient rows are grouped by index, and each group takes one step.
+// Sparse optimizer steps: gradient rows are grouped by index, and each group takes one step. A
+// device supplies StepFtrl and StepAdagrad.
 #pragma once
 
+#include "cc/core/ftrl.h"
+#include "cc/core/rowwise_adagrad.h"
 #include "cc/engine/steps.h"
 
 namespace tso::engine {
@@ -24,13 +27,13 @@ GradsByRow GroupGrads(Device& device, ConstMatrix grad, Indices indices, int64_t
 template <class Device>
 void Run(Device& device, const FtrlArgs& args) {
   const auto [grads, rows] = GroupGrads(device, args.grad, args.indices, args.state.var.rows);
-  device.StepFtrl(grads, rows, args.state, args.settings);
+  StepFtrl(device, grads, rows, args.state, args.settings);
 }
 
 template <class Device>
 void Run(Device& device, const RowwiseAdagradArgs& args) {
   const auto [grads, rows] = GroupGrads(device, args.grad, args.indices, args.step.var.rows);
-  device.StepAdagrad(grads, rows, args.step);
+  StepAdagrad(device, grads, rows, args.step);
 }
 
 }  // namespace tso::engine

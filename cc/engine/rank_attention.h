@@ -1,5 +1,7 @@
+// Rank attention. A device supplies MultiplyPairs and SumOuterProducts.
 #pragma once
 
+#include "cc/core/rank_attention.h"
 #include "cc/engine/steps.h"
 
 namespace tso::engine {
@@ -47,15 +49,15 @@ PairRuns GroupPairs(Device& device, RankTable table, bool by_neighbour) {
   return {pairs.runs, items, neighbours};
 }
 
-template <class Device>
+// The device sums kTileRows rows of the output at a time.
+template <int64_t kTileRows, class Device>
 void Run(Device& device, const RankAttentionArgs& args) {
-  device.MultiplyPairs(GroupPairs<Device::kPairTileRows>(device, args.table, args.transposed),
-                       args);
+  MultiplyPairs(device, GroupPairs<kTileRows>(device, args.table, args.transposed), args);
 }
 
 template <class Device>
 void Run(Device& device, const RankBlocksGradArgs& args) {
-  device.SumOuterProducts(GroupPairs<kMaxEntries>(device, args.table, false), args);
+  SumOuterProducts(device, GroupPairs<kMaxEntries>(device, args.table, false), args);
 }
 
 }  // namespace tso::engine

@@ -1,5 +1,7 @@
+// Messages of one operand, and their gradients. A device supplies SumMatching.
 #pragma once
 
+#include "cc/core/send_recv.h"
 #include "cc/engine/edges.h"
 
 namespace tso::engine {
@@ -44,8 +46,8 @@ void Run(Device& device, const SendSharesArgs& args) {
 template <class Device>
 void Run(Device& device, const SendMatchingArgs& args) {
   const Inbox inbox = GroupByReceiver(device, args.edges);
-  device.SumMatching({inbox.runs, inbox.senders, args.x}, args.sender_keys, args.receiver_keys,
-                     args.out);
+  SumMatching(device, {inbox.runs, inbox.senders, args.x}, args.sender_keys, args.receiver_keys,
+              args.out);
 }
 
 }  // namespace tso::engine

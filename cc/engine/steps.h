@@ -1,8 +1,13 @@
 // Steps that several ops share. Everything in cc/engine is a template over a Device, whose
 // members cc/cpu/device.h describes. A per-element lambda captures by value, as a GPU needs.
+//
+// A kernel that only one op needs is a function in the device's namespace, which takes the device
+// first. The op's header here names it, and the file that defines it also implements the op.
 #pragma once
 
-#include "cc/core/backend.h"
+#include "cc/core/reducers.h"
+#include "cc/core/runs.h"
+#include "cc/core/scratch.h"
 
 namespace tso::engine {
 

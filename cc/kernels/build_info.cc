@@ -1,6 +1,6 @@
 // What Python asks the library directly, through ctypes.
-#include "cc/core/errors.h"
-#include "cc/cpu/simd.h"
+#include "cc/core/limits.h"
+#include "cc/cpu/simd/instruction_set.h"
 
 extern "C" {
 
@@ -21,5 +21,8 @@ extern "C" {
   return nullptr;
 #endif
 }
+
+[[gnu::visibility("default")]] extern const int64_t tso_limits[] = {
+    tso::kMaxEntries, tso::kMaxTableRows, tso::kMaxRank};
 
 }  // extern "C"

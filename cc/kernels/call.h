@@ -4,6 +4,8 @@
 #include <memory>
 
 #include "cc/core/backend.h"
+#include "cc/core/philox.h"
+#include "cc/core/views.h"
 #include "tensorflow/core/framework/op_kernel.h"
 
 namespace tso::kernels {

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "cc/cpu/backend.h"
-#include "cc/cpu/pages.h"
+#include "cc/cpu/runtime/pages.h"
 #include "cuda/backend.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/denormal.h"

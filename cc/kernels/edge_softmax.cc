@@ -1,3 +1,4 @@
+#include "cc/core/edge_softmax.h"
 #include "cc/kernels/edges.h"
 
 namespace tso::kernels {
@@ -30,7 +31,7 @@ class EdgeSoftmaxGrad : public Kernel {
   }
 };
 
-const Registration kRegistrations[] = {
+const Registration kEdgeSoftmaxKernels[] = {
     {"Tso>EdgeSoftmax", Make<EdgeSoftmax>, {"out_size"}},
     {"Tso>EdgeSoftmaxGrad", Make<EdgeSoftmaxGrad>},
 };

@@ -45,7 +45,7 @@ class GroupEdges : public Kernel {
   }
 };
 
-const Registration kRegistration("Tso>GroupEdges", Make<GroupEdges>, {"num_src", "num_dst"});
+const Registration kEdgesKernels("Tso>GroupEdges", Make<GroupEdges>, {"num_src", "num_dst"});
 
 }  // namespace
 

@@ -1,6 +1,8 @@
 // The inputs that every graph op has: two index lists, and perhaps a Graph's groups of them.
 #pragma once
 
+#include "cc/core/edges.h"
+#include "cc/core/reducers.h"
 #include "cc/kernels/kernel.h"
 
 namespace tso::kernels {

@@ -1,3 +1,4 @@
+#include "cc/core/ftrl.h"
 #include "cc/kernels/kernel.h"
 #include "cc/kernels/variables.h"
 
@@ -33,9 +34,9 @@ class SparseApplyFtrl : public Kernel {
   }
 };
 
-const Registration kRegistration("Tso>SparseApplyFtrl", Make<SparseApplyFtrl>,
-                                 {"var", "accum", "linear", "lr", "l1", "l2", "lr_power",
-                                  "l2_shrinkage"});
+const Registration kFtrlKernels("Tso>SparseApplyFtrl", Make<SparseApplyFtrl>,
+                                {"var", "accum", "linear", "lr", "l1", "l2", "lr_power",
+                                 "l2_shrinkage"});
 
 }  // namespace
 }  // namespace tso::kernels

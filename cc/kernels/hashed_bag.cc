@@ -1,3 +1,4 @@
+#include "cc/core/hashed_bag.h"
 #include "cc/kernels/kernel.h"
 #include "cc/kernels/variables.h"
 
@@ -218,7 +219,7 @@ class HashedPositions : public Kernel {
   HashAttrs hash_;
 };
 
-const Registration kRegistrations[] = {
+const Registration kHashedBagKernels[] = {
     {"Tso>HashedBag", Make<HashedBag>, {"padding_id"}},
     {"Tso>ResourceHashedBag", Make<HashedBag>, {"weights", "padding_id"}},
     {"Tso>HashedBagGrad", Make<HashedBagGrad>, {"pool_shape", "padding_id"}},

@@ -1,3 +1,4 @@
+#include "cc/core/messages.h"
 #include "cc/kernels/edges.h"
 
 namespace tso::kernels {
@@ -85,7 +86,7 @@ class SendUv : public MessageKernel {
   }
 };
 
-const Registration kRegistrations[] = {
+const Registration kMessagesKernels[] = {
     {"Tso>SendUeRecv", Make<SendUeRecv>, {"out_size"}},
     {"Tso>SendUv", Make<SendUv>},
 };

@@ -1,10 +1,9 @@
-#include "cc/cpu/rank_offset.h"
+#include "cc/core/rank_attention.h"
+#include "cc/cpu/kernels/rank_offset.h"
 #include "cc/kernels/kernel.h"
 
 namespace tso::kernels {
 namespace {
-
-constexpr int64_t kMaxRank = 46340;  // Its square is the number of blocks.
 
 RankTable ReadTable(const Call& call, int64_t items) {
   const Tensor& cells = call.Input("rank_offset", 2);
@@ -86,7 +85,7 @@ class MakeRankOffset : public Kernel {
   int64_t max_rank_;
 };
 
-const Registration kRegistrations[] = {
+const Registration kRankAttentionKernels[] = {
     {"Tso>RankAttention", Make<RankAttention>},
     {"Tso>RankAttentionInputGrad", Make<RankAttentionInputGrad>},
     {"Tso>RankAttentionParamGrad", Make<RankAttentionParamGrad>},

@@ -1,3 +1,4 @@
+#include "cc/core/rowwise_adagrad.h"
 #include "cc/kernels/kernel.h"
 #include "cc/kernels/variables.h"
 
@@ -26,8 +27,9 @@ class SparseApplyRowwiseAdagrad : public Kernel {
   }
 };
 
-const Registration kRegistration("Tso>SparseApplyRowwiseAdagrad", Make<SparseApplyRowwiseAdagrad>,
-                                 {"var", "accum", "lr", "epsilon", "key", "counter"});
+const Registration kRowwiseAdagradKernels("Tso>SparseApplyRowwiseAdagrad",
+                                          Make<SparseApplyRowwiseAdagrad>,
+                                          {"var", "accum", "lr", "epsilon", "key", "counter"});
 
 }  // namespace
 }  // namespace tso::kernels

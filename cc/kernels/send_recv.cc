@@ -1,3 +1,4 @@
+#include "cc/core/send_recv.h"
 #include "cc/kernels/edges.h"
 
 namespace tso::kernels {
@@ -49,7 +50,7 @@ class SendRecvExtremeGrad : public Kernel {
   }
 };
 
-const Registration kRegistrations[] = {
+const Registration kSendRecvKernels[] = {
     {"Tso>SendRecv", Make<SendRecv>, {"out_size"}},
     {"Tso>SendRecvMeanGrad", Make<SendRecvMeanGrad>, {"num_src"}},
     {"Tso>SendRecvExtremeGrad", Make<SendRecvExtremeGrad>},

@@ -1,3 +1,4 @@
+#include "cc/core/stochastic_cast.h"
 #include "cc/kernels/kernel.h"
 
 namespace tso::kernels {
@@ -21,7 +22,7 @@ class Cast : public Kernel {
   }
 };
 
-const Registration kRegistrations[] = {
+const Registration kStochasticCastKernels[] = {
     {"Tso>StochasticCast", Make<Cast<true>>, {"key", "counter"}},
     {"Tso>NearestCast", Make<Cast<false>>},
 };

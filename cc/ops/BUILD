@@ -1,9 +1,9 @@
-cc_library(
+load("//bazel:one_unit.bzl", "one_unit_library")
+
+one_unit_library(
     name = "ops",
-    srcs = glob([
-        "*.cc",
-        "*.h",
-    ]),
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
     visibility = ["//tf_sparse_ops:__pkg__"],
     deps = ["@tensorflow//:framework"],
     alwayslink = True,

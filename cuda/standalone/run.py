@@ -14,22 +14,16 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
-# Each op, and what its tests' names start with.
-OPS = {
-    "send_recv": "SendRecv",
-    "attention": "Messages",
-    "hashed_bag": "HashedBag",
-    "ftrl": "Ftrl",
-    "rowwise_adagrad": "Adagrad",
-    "rank_attention": "RankAttention",
-    "stochastic_cast": "StochasticCast",
-}
+TESTED = sorted(
+    {path.stem.removesuffix("_test") for path in ROOT.glob("tests/cc/*_test.cc")} - {"core"}
+)
+OPS = ["attention" if name == "messages" else name for name in TESTED]
 SANITIZER_SECONDS = 90
 
 
 def check(program: str, op: str | None, *, on_gpu: bool) -> bool:
     """Runs each op's tests in a process of its own, as one fault spoils a whole CUDA context."""
-    names = [OPS[op]] if op else list(OPS.values())
+    names = [f"/{name}_test" for name in ([TESTED[OPS.index(op)]] if op else TESTED)]
     passed = run_side_by_side({name: [program, *["--large"] * on_gpu, name] for name in names})
     if not on_gpu:
         return passed
@@ -40,7 +34,7 @@ def check(program: str, op: str | None, *, on_gpu: bool) -> bool:
         f"{name} under {tool}": [sanitizer, f"--tool={tool}", "--error-exitcode=1", program, name]
         for name in names
         for tool in ["memcheck"]
-        + ["racecheck"] * (name == "RankAttention")  # It alone shares memory.
+        + ["racecheck"] * ("rank_attention" in name)  # It alone shares memory.
     }
     return run_side_by_side(commands, SANITIZER_SECONDS) and passed
 
@@ -87,7 +81,7 @@ def main() -> None:
 
     passed = args.only == "time" or check(str(targets["check"]), args.op, on_gpu=not args.emulate)
     if args.only != "check":
-        ops = [args.op] if args.op else list(OPS)
+        ops = [args.op] if args.op else OPS
         benchmark = [sys.executable, f"{HERE}/benchmark.py", str(targets["time"])]
         device = "cpu" if args.emulate else "cuda"
         passed &= subprocess.run([*benchmark, device, *ops], cwd=ROOT, check=False).returncode == 0

@@ -1,6 +1,14 @@
 // The kernels behind a C interface, for benchmark.py. Data is float32 and indices are int64.
 #include <cstdio>
 
+#include "cc/core/edge_softmax.h"
+#include "cc/core/ftrl.h"
+#include "cc/core/hashed_bag.h"
+#include "cc/core/messages.h"
+#include "cc/core/rank_attention.h"
+#include "cc/core/rowwise_adagrad.h"
+#include "cc/core/send_recv.h"
+#include "cc/core/stochastic_cast.h"
 #include "cuda/backend.h"
 #include "cuda/device.cuh"
 

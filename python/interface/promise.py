@@ -9,7 +9,7 @@ from google.protobuf.json_format import MessageToDict
 from tensorflow.python.framework import op_def_registry
 
 from python.interface import public
-from tf_sparse_ops._library import raw_ops
+from tf_sparse_ops._src.library import raw_ops
 
 Entry: TypeAlias = dict[str, Any]
 """`ordered` names keep their places, and those in `required` have no default. For each name,

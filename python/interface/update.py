@@ -8,7 +8,7 @@ from python.interface import promise, reference
 
 ROOT = Path(__file__).parent.parent.parent
 REFERENCE = ROOT / "docs/api.md"
-PROMISED = ROOT / "tests/promised_interface.json"
+PROMISED = ROOT / "tests/package/promised_interface.json"
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-load("//tests:defs.bzl", "SIMD_LEVELS")
+load("//tests:defs.bzl", "SIMD_LEVELS", "needs")
 
 package(default_visibility = ["//tests/cuda:__pkg__"])
 
@@ -33,6 +33,7 @@ cc_library(
         "graphs.h",
         "rig.h",
     ],
+    copts = ["-O1"],  # Compiling takes longer than running.
     deps = [":harness"],
     alwayslink = True,
 )
@@ -52,8 +53,16 @@ cc_library(
     name = "cpu_" + simd,
     size = "small",
     env = {"TSO_SIMD": simd},
+    target_compatible_with = needs(simd),
     deps = [":cpu_rig"],
 ) for simd in SIMD_LEVELS]
+
+# The best instruction set that the machine has, for the sanitizers.
+cc_test(
+    name = "cpu",
+    tags = ["manual"],
+    deps = [":cpu_rig"],
+)
 
 cc_test(
     name = "cpu_large",

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "cc/core/views.h"
 #include "tests/cc/harness.h"
 #include "tests/cc/rig.h"
 

@@ -1,7 +1,13 @@
 #include <cmath>
 #include <vector>
 
-#include "cc/core/backend.h"
+#include "cc/core/dtype.h"
+#include "cc/core/ftrl.h"
+#include "cc/core/hashing.h"
+#include "cc/core/philox.h"
+#include "cc/core/reducers.h"
+#include "cc/core/runs.h"
+#include "cc/core/scratch.h"
 #include "tests/cc/harness.h"
 
 namespace tso::testing {

@@ -1,7 +1,10 @@
+#include <cstdlib>
 #include <new>
 #include <thread>
 
 #include "cc/cpu/backend.h"
+#include "cc/cpu/simd/instruction_set.h"
+#include "tests/cc/harness.h"
 #include "tests/cc/rig.h"
 
 namespace tso::testing {
@@ -33,6 +36,9 @@ std::shared_ptr<char> AllocateShared(int64_t bytes) {
 }
 
 void RunOnDevice(int attempt, const std::function<void(Backend&)>& op) {
+  const char* wanted = std::getenv("TSO_SIMD");
+  EXPECT(!wanted || wanted == std::string(cpu::SimdName(cpu::ActiveSimd())), "this machine lacks ",
+         wanted);
   DirtyScratch scratch;
   op(*cpu::MakeBackend(scratch, std::make_unique<FreshThreads>(attempt ? 5 : 1)));
 }

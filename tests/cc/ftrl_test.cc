@@ -2,6 +2,7 @@
 #include <cmath>
 #include <map>
 
+#include "cc/core/ftrl.h"
 #include "tests/cc/arrays.h"
 
 namespace tso::testing {

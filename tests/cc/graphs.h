@@ -1,6 +1,8 @@
 // Graphs for the back-end tests, and a plain loop over their edges.
 #pragma once
 
+#include "cc/core/edges.h"
+#include "cc/core/reducers.h"
 #include "tests/cc/arrays.h"
 
 namespace tso::testing {

@@ -39,8 +39,8 @@ int RunAll(bool large, const std::string& filter) {
 
 }  // namespace
 
-TestCase::TestCase(const char* name, void (*run)(), bool large) {
-  Entries().push_back({name, run, large});
+TestCase::TestCase(const char* file, const char* name, void (*run)(), bool large) {
+  Entries().push_back({Message(file, ": ", name), run, large});
 }
 
 void SetContext(std::string context) { current_context = std::move(context); }

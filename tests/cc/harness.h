@@ -1,6 +1,6 @@
 // A test runner small enough to build with nothing but a compiler.
 //
-//   PROGRAM [--large] [PART_OF_A_NAME]
+//   PROGRAM [--large] [PART_OF_A_NAME_OR_FILE]
 #pragma once
 
 #include "cc/core/errors.h"
@@ -8,12 +8,12 @@
 namespace tso::testing {
 
 struct TestCase {
-  TestCase(const char* name, void (*run)(), bool large);
+  TestCase(const char* file, const char* name, void (*run)(), bool large);
 };
 
-#define TSO_TEST_CASE(name, large)                               \
-  void name();                                                   \
-  const ::tso::testing::TestCase name##Case(#name, name, large); \
+#define TSO_TEST_CASE(name, large)                                         \
+  void name();                                                             \
+  const ::tso::testing::TestCase name##Case(__FILE__, #name, name, large); \
   void name()
 
 #define TEST(name) TSO_TEST_CASE(name, false)

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <map>
 
+#include "cc/core/hashed_bag.h"
 #include "tests/cc/arrays.h"
 
 namespace tso::testing {

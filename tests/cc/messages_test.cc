@@ -1,5 +1,7 @@
 #include <cmath>
 
+#include "cc/core/edge_softmax.h"
+#include "cc/core/messages.h"
 #include "tests/cc/graphs.h"
 
 namespace tso::testing {

@@ -1,3 +1,4 @@
+#include "cc/core/rank_attention.h"
 #include "tests/cc/arrays.h"
 
 namespace tso::testing {

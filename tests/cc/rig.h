@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "cc/core/backend.h"
+#include "cc/core/platform.h"
 
 namespace tso::testing {
 

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "cc/core/send_recv.h"
 #include "tests/cc/graphs.h"
 
 namespace tso::testing {

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "cc/core/stochastic_cast.h"
 #include "tests/cc/arrays.h"
 
 namespace tso::testing {

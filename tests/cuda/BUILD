@@ -1,25 +1,3 @@
-# g++ compiles each of the real kernel sources against the shim.
-KERNELS = [
-    "backend",
-    "device",
-    "exponentiate",
-    "ftrl",
-    "group",
-    "hashed_bag",
-    "hashed_bag_grad",
-    "messages",
-    "rank_attention",
-    "reduce",
-    "rowwise_adagrad",
-    "stochastic_cast",
-]
-
-[genrule(
-    name = kernel + "_as_cc",
-    outs = [kernel + ".cc"],
-    cmd = "echo '#include \"cuda/{}.cu\"' > $@".format(kernel),
-) for kernel in KERNELS]
-
 cc_library(
     name = "shim",
     testonly = True,
@@ -29,9 +7,13 @@ cc_library(
     textual_hdrs = ["shim/cub/cub.cuh"],
 )
 
+# g++ compiles each of the real kernel sources against the shim.
 cc_test(
     name = "emulated",
-    srcs = ["emulated_rig.cc"] + [kernel + ".cc" for kernel in KERNELS],
+    srcs = [
+        "emulated_rig.cc",
+        "//cuda:sources_as_cc",
+    ],
     copts = [
         "-O1",  # Compiling takes longer than running.
         "-Wno-unknown-pragmas",

@@ -1,18 +1,8 @@
 """Ways to get one argument of a call wrong."""
 
 import numpy as np
-from calls import FLOATS, INDICES, MESSAGE_OPS, REDUCE_OPS
 
-CHOICES = {
-    "combiner": ["sum", "mean", "sqrtn", "max", "single", "median"],
-    "dim": [-1, 0, 2, 2**40],
-    "hash": ["mix", "linear", "none"],
-    "max_rank": [0, 2, 2**40],
-    "message_op": MESSAGE_OPS,
-    "reduce_op": REDUCE_OPS,
-    "reversed": [False, True],
-    "seed": [0, -1],
-}
+from tests.fuzz.draw import FLOATS, INDICES
 
 
 def _other_shape(draw, array):
@@ -44,19 +34,19 @@ def _other_value(draw, array):
     return array
 
 
-def _spoiled(draw, name, value):
+def _spoiled(draw, value, choices):
     if isinstance(value, list):
         if not value or draw.rng.random() < 0.2:
             return draw.one_of([[], value * 2, value[1:]])
         place = draw.rng.integers(len(value))
-        return [*value[:place], _spoiled(draw, name, value[place]), *value[place + 1 :]]
+        return [*value[:place], _spoiled(draw, value[place], choices), *value[place + 1 :]]
     if isinstance(value, np.ndarray | np.generic):
         change = draw.one_of([_other_shape, _other_shape, _other_value, _other_value, _other_type])
         return np.asarray(change(draw, np.asarray(value)))
-    return draw.one_of(CHOICES.get(name, [value]))
+    return draw.one_of(choices or [value])
 
 
 @np.errstate(all="ignore")
-def spoil(draw, inputs):
+def spoil(draw, inputs, choices):
     name = draw.one_of(list(inputs))
-    return inputs | {name: _spoiled(draw, name, inputs[name])}
+    return inputs | {name: _spoiled(draw, inputs[name], choices.get(name))}

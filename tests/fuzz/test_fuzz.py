@@ -1,19 +1,26 @@
 """Random calls of every raw op, most with something wrong. TSO_FUZZ_CALLS says how many."""
 
 import functools
+import importlib
 import os
 import zlib
 
 import numpy as np
-import oracle
 import pytest
 import tensorflow as tf
-from calls import FLOATS, Draw
-from spoil import spoil
+from tensorflow.python.framework import op_def_registry
 
-from tf_sparse_ops._library import raw_ops
+from tests.fuzz.draw import FLOATS, NoRightResultError
+from tests.fuzz.spoil import spoil
+from tests.support import ROOT
+from tf_sparse_ops._src.library import raw_ops
 
 OPS = [name[4:] for name in dir(raw_ops) if name.startswith("tso_") and "fallback" not in name]
+MODULES = [
+    importlib.import_module(f"tests.{path.parent.name}.{path.stem}")
+    for path in ROOT.glob("tests/*/fuzz*.py")
+]
+DESCRIPTIONS = {op: module for module in MODULES for op in OPS if op in vars(module.Calls)}
 CALLS_PER_OP = -(-int(os.environ.get("TSO_FUZZ_CALLS", 4800)) // len(OPS))
 SEED = int(os.environ.get("TSO_FUZZ_SEED", 0))
 CLEAR_ERRORS = tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError
@@ -36,8 +43,9 @@ def variable_for(role, dtype, device):
 
 
 def variables_of(op, inputs, device):
-    roles = ["weights"] if op.startswith("resource") else ["var", "accum", "linear"]
-    variables = {r: variable_for(r, inputs[r].dtype, device) for r in roles if r in inputs}
+    arguments = op_def_registry.get("Tso>" + op.title().replace("_", "")).input_arg
+    roles = [each.name for each in arguments if each.type == tf.resource.as_datatype_enum]
+    variables = {r: variable_for(r, inputs[r].dtype, device) for r in roles}
     for role, variable in variables.items():
         tf.raw_ops.AssignVariableOp(resource=variable.handle, value=tf.constant(inputs[role]))
     return variables
@@ -52,13 +60,15 @@ def assert_right(op, inputs, results):
     arguments = each_array(lambda a: a.astype(np.float64) if a.dtype in FLOATS else a, arguments)
     try:
         with np.errstate(all="ignore"):
-            expected = getattr(oracle, op)(**arguments)
-    except oracle.ForgedGraphError:
+            expected = getattr(DESCRIPTIONS[op], op)(**arguments)
+    except NoRightResultError:
         return
     for result, wanted in zip(results, expected, strict=True):
         actual, wanted = result.numpy().astype(np.float64), np.asarray(wanted, np.float64)
         assert actual.shape == wanted.shape
-        tolerance = 0 if op.endswith("cast") else TOLERANCES.get(result.dtype.name, 0)
+        tolerance = (
+            0 if hasattr(DESCRIPTIONS[op], "EXACT") else TOLERANCES.get(result.dtype.name, 0)
+        )
         scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
         assert np.allclose(actual, wanted, rtol=0, atol=tolerance * scale, equal_nan=True)
 
@@ -82,12 +92,13 @@ def check_call(op, inputs, device, must_work):
 
 @pytest.mark.parametrize("op", OPS)
 def test_each_call_gives_the_right_result_or_an_error_that_changes_nothing(op, device):
-    accepted = 0
+    assert op in DESCRIPTIONS, "describe the op for the fuzzer: see tests/fuzz/draw.py"
+    accepted, description = 0, DESCRIPTIONS[op]
     for number in range(CALLS_PER_OP):
-        draw = Draw(np.random.default_rng([SEED, zlib.crc32(op.encode()), number]))
+        draw = description.Calls(np.random.default_rng([SEED, zlib.crc32(op.encode()), number]))
         inputs, faults = getattr(draw, op)(), draw.one_of([0, 1, 1, 1, 2, 3])
         for _ in range(faults):
-            inputs = spoil(draw, inputs)
+            inputs = spoil(draw, inputs, getattr(description, "CHOICES", {}))
         try:
             accepted += check_call(op, inputs, device, must_work=faults == 0)
         except Exception as error:

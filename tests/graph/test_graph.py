@@ -1,0 +1,97 @@
+"""Graph as a value. Its results are checked beside those of each op."""
+
+import copy
+import pickle
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_sparse_ops as tso
+from tests.support import (
+    assert_close,
+    assert_equal,
+    forms,
+    invalid,
+    normal,
+    raises,
+    value_and_gradients,
+)
+
+pytestmark = pytest.mark.op
+
+SRC, DST, X, SUMS = [0, 2, 1], [1, 1, 0], [1.0, 2.0, 4.0], [2, 5]
+AROUND_CHUNKS = [1023, 1024, 1025, 2048, 3073]
+
+
+@pytest.mark.parametrize("reduce_op", ["sum", "mean", "max", "min"])
+@pytest.mark.parametrize(
+    ("degrees", "width", "dtype"),
+    [([0], 19, tf.float64), ([3000, 9, 0, 700], 19, tf.float64), (AROUND_CHUNKS, 3, tf.float32)],
+)
+def test_gives_the_bits_of_the_index_lists(rng, reduce_op, degrees, width, dtype):
+    dst = rng.permutation(np.repeat(np.arange(len(degrees)), degrees))
+    src = rng.integers(4, size=len(dst))
+    x, upstream = (normal(rng, [rows, width], dtype) for rows in (8, 5))
+    graph = tso.Graph(src, dst, 8, 5)
+    ours, theirs = (
+        tf.nest.flatten(value_and_gradients(function, [x], upstream))
+        for function in (
+            lambda x: graph.send_u_recv(x, reduce_op),
+            lambda x: tso.send_u_recv(x, src, dst, reduce_op, 5),
+        )
+    )
+    compare = assert_close if forms.current == "xla" else assert_equal
+    compare(tf.concat(ours, 0), tf.concat(theirs, 0))
+
+
+def test_is_built_in_and_passed_to_functions_and_data_sets():
+    send = tf.function(lambda graph, x: graph.send_u_recv(x))
+    built = tf.function(lambda src, dst: tso.Graph(src, dst, tf.size(src), num_dst=2))
+    assert_equal(send(built(tf.constant(SRC), tf.constant(DST)), tf.constant(X)), SUMS)
+    data = tf.data.Dataset.from_tensors((SRC, DST)).map(lambda src, dst: tso.Graph(src, dst, 3, 2))
+    (graph,) = data.cache().prefetch(1)
+    for same in (graph, pickle.loads(pickle.dumps(graph)), copy.deepcopy(graph)):
+        assert_equal(send(same, tf.constant(X)), SUMS)
+    assert send.get_concrete_function(graph, tf.TensorSpec([None, 4])).output_shapes == [2, 4]
+
+
+def test_goes_through_a_saved_model(tmp_path):
+    module = tf.Module()
+    module.send = tf.function(lambda graph, x: graph.send_u_recv(x))
+    graph = tso.Graph(SRC, DST, 3, 2)
+    module.send(graph, tf.constant(X))
+    tf.saved_model.save(module, tmp_path)
+    assert_equal(tf.saved_model.load(tmp_path).send(graph, tf.constant(X)), SUMS)
+
+
+def test_bad_input_is_named():
+    with invalid("`dst_index[0]` = 1 is not in [0, 1)"):
+        tso.Graph(SRC, DST, 3, 1)
+    with raises(ValueError, "`num_src` = -1 is not in"):
+        tso.Graph(SRC, DST, -1)
+    with raises(TypeError, "`tso.Graph.keras_input()`"):
+        tso.Graph(keras.Input([], dtype="int64"), keras.Input([], dtype="int64"), 3)
+    graph = tso.Graph(SRC, DST, 3)
+    with invalid("the graph's `src_index` chooses among 3 nodes, but the data for them has 4 rows"):
+        graph.send_u_recv(np.ones(4))
+    with raises(TypeError, "or a `tso.Graph` in their place"):
+        tso.layers.SendRecv()(tf.constant(X), tf.constant(SRC))
+
+
+@pytest.mark.native("the portable forms do not read the groups")
+@pytest.mark.parametrize(
+    ("field", "values", "message"),
+    [
+        ("dst_starts", [1, 1, 3], "`graph.starts[0]` is out of order"),
+        ("dst_starts", [0, 4, 3], "`graph.starts[1]` is out of order"),
+        ("dst_starts", [0, 1, 2], "`graph.starts[2]` is out of order"),
+        ("dst_neighbours", [0, 3, 0], "`graph.neighbours[1]` = 3 is not in [0, 3)"),
+        ("dst_edges", [0, 0, 3], "`graph.edges[2]` = 3 is not in [0, 3)"),
+    ],
+)
+def test_forged_fields_are_refused(field, values, message):
+    graph = tso.Graph(SRC, DST, 3, 2)._replace(**{field: tf.constant(values, tf.uint32)})
+    with invalid(message):
+        graph.send_ue_recv(X, X)

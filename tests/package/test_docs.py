@@ -1,0 +1,74 @@
+"""The code in the manual and in docstrings runs, and prints what it says."""
+
+import doctest
+import inspect
+import re
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_sparse_ops as tso
+from python.interface import public
+from tests.support import ROOT
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PUBLIC = dict(public.exported())
+PUBLIC |= {
+    f"{name}.{key}": member
+    for name, value in PUBLIC.items()
+    for key, member in public.own_members(value)
+    if key != "call"  # A layer's own docstring describes that.
+}
+every_public_name = pytest.mark.parametrize("name", PUBLIC)
+
+
+def check_session(text, name, scope):
+    test = doctest.DocTestParser().get_doctest(text, scope, name, None, 0)
+    assert doctest.DocTestRunner().run(test, clear_globs=False).failed == 0
+    scope.update(test.globs)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+    text, scope = page.read_text(), {}
+    for target in re.findall(r"\]\(([\w./]+\.md)", text):
+        assert (page.parent / target).exists()
+    monkeypatch.chdir(tmp_path)
+    for language, code in re.findall(r"```(python|pycon)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(code, scope)
+        else:
+            check_session(code, page.name, scope)
+
+
+@every_public_name
+def test_a_docstring_has_an_example_that_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert ">>>" in PUBLIC[name].__doc__
+    check_session(PUBLIC[name].__doc__, name, {"keras": keras, "np": np, "tf": tf, "tso": tso})
+
+
+@every_public_name
+def test_a_docstring_describes_each_argument_and_the_result(name):
+    def described(titles):
+        section = re.search(rf"^(?:{titles}):\n((?: .*\n?)*)", text, re.MULTILINE)
+        return re.findall(r"^    \**(\w+):", section[1], re.MULTILINE) if section else []
+
+    item = PUBLIC[name]
+    text, is_layer = inspect.getdoc(item), hasattr(item, "call")
+    assert described("Args|Attributes") == [each.name for each in public.parameters(item)]
+    if is_layer:
+        assert described("Call arguments") == [each.name for each in public.parameters(item.call)]
+    if is_layer or not inspect.isclass(item):
+        result = inspect.signature(item.call if is_layer else item).return_annotation
+        assert ("\nReturns:\n" in text) == (result not in (None, "None"))
+
+
+@every_public_name
+def test_no_public_signature_says_any(name):
+    item = PUBLIC[name]
+    assert (
+        "Any" not in f"{inspect.signature(item)} {inspect.signature(getattr(item, 'call', item))}"
+    )

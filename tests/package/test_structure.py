@@ -1,0 +1,94 @@
+"""The rules of docs/architecture.md on what may import, and use, what."""
+
+import ast
+import graphlib
+import importlib
+import inspect
+
+import keras
+import pytest
+import tensorflow as tf
+
+from tests.support import ROOT
+from tf_sparse_ops._src import compat
+
+SOURCE = ROOT / "tf_sparse_ops/_src"
+TREES = {
+    path.relative_to(SOURCE).with_suffix("").parts: ast.parse(path.read_text())
+    for path in SOURCE.rglob("*.py")
+}
+FAMILIES = {path.parent.name for path in SOURCE.glob("*/__init__.py")} - {"stock"}
+# A module may import from its own level and below. Level 0 is what all families share.
+LEVELS = {"specs": 1, "native": 2, "portable": 2, "layers": 4, "optimizers": 4}
+
+
+def level(module):
+    return LEVELS.get(module[1], 3) if module[0] in FAMILIES else 0
+
+
+def imported_by(module):
+    for node in ast.walk(TREES[module]):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("tf_sparse_ops"):
+            _, private, *path = node.module.split(".")
+            assert private == "_src"
+            for alias in node.names:
+                yield (*path, alias.name) if (*path, alias.name) in TREES else tuple(path)
+
+
+IMPORTS = {module: set(imported_by(module)) for module in TREES}
+
+
+def test_no_imports_form_a_circle_nor_do_the_families():
+    assert len(list(graphlib.TopologicalSorter(IMPORTS).static_order())) == len(TREES)
+    families = {family: set() for family in FAMILIES}
+    for module in (module for module in TREES if level(module)):
+        families[module[0]] |= {other[0] for other in IMPORTS[module]} - {module[0]}
+    assert set(graphlib.TopologicalSorter(families).static_order()) > FAMILIES
+
+
+def test_imports_run_from_layers_to_functions_to_forms_which_do_not_meet():
+    for module, others in IMPORTS.items():
+        for other in others:
+            assert level(other) <= level(module), (module, other)
+            assert not level(other) == level(module) == 2 or other[1] == module[1], (module, other)
+        assert level(module) not in (1, 2) or ("dispatch",) not in others, module
+        assert module[1:2] != ("portable",) or ("library",) not in others, module
+
+
+def test_the_public_tree_holds_exports_only():
+    files = set((ROOT / "tf_sparse_ops").rglob("*.py")) - set(SOURCE.rglob("*.py"))
+    assert {path.name for path in files} == {"__init__.py"}
+    for path in files:
+        kinds = {type(node) for node in ast.parse(path.read_text()).body}
+        assert kinds <= {ast.Expr, ast.ImportFrom, ast.Assign}
+
+
+def private_names(tree):
+    for node in ast.walk(tree):
+        name = getattr(node, "attr", None) or getattr(node, "name", None) or ""
+        if name.startswith("_") and not name.endswith("__"):
+            yield name
+
+
+def test_private_names_of_tensorflow_and_keras_stay_in_one_module_which_checks_them():
+    optimizers = [keras.optimizers.Ftrl(), keras.optimizers.Adam(amsgrad=True, use_ema=True)]
+    for optimizer in optimizers:
+        optimizer.build([variable := keras.Variable(1.0)])
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        mirrored = tf.Variable(1.0)
+    owners = [keras.Sequential(), variable, variable.value, mirrored, *optimizers]
+    # RowwiseAdagrad has an attribute of its own by this name, which its checkpoints record.
+    theirs = {name for owner in owners for name in dir(owner)} - {"_accumulators"}
+    for module, tree in TREES.items():
+        used = set(private_names(tree)) & theirs
+        if module == ("compat",):
+            assert used
+            used = {name for name in used if f'"{name}"' not in inspect.getsource(compat)}
+        assert not used, module
+
+
+def test_a_private_name_that_has_gone_names_the_supported_versions(monkeypatch):
+    monkeypatch.delattr(keras.Layer, "_track_variable")
+    spec = importlib.util.find_spec(compat.__name__)
+    with pytest.raises(ImportError, match=r"keras\.Layer\._track_variable.*TensorFlow 2\.21 and"):
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))

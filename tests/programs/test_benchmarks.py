@@ -1,0 +1,25 @@
+"""The benchmark runs, and would notice a peer that disagrees. No time is judged here."""
+
+import numpy as np
+
+from python.benchmarks.measure import SparseRows, measure
+from tests.support import run_python
+
+
+def test_every_op_agrees_with_tensorflow_and_is_reported(tmp_path):
+    flags = "--suite=sweep", "--only=tiny|eager", "--seconds=0", f"--chart={tmp_path}/chart.svg"
+    rows = run_python("-m", "python.benchmarks.run", *flags).stdout.splitlines()[2:]
+    assert len(rows) == 8
+    assert all(row.count("|") == 10 for row in rows)
+    assert "rank attention, tiny" in (tmp_path / "chart.svg").read_text()
+
+
+def test_results_agree_only_if_they_hold_the_same_values(rng):
+    def measured(result):
+        return measure("way", lambda: [result], lambda result: result, seconds=0)
+
+    values = rng.normal(size=(2, 8))
+    dense = np.stack([values[1], np.zeros(8), values[0]])
+    assert measured(dense).agrees_with(measured(SparseRows(np.array([2, 0]), values, 3)), 1e-9)
+    assert not measured(dense).agrees_with(measured(dense[::-1]), 1e-3)
+    assert not measured(dense).agrees_with(measured(dense[:, ::-1]), 1e-3)

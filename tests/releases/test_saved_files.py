@@ -1,0 +1,66 @@
+"""Files that a release wrote still load, predict and train as they did then."""
+
+import importlib
+import pickle
+import re
+import zipfile
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_sparse_ops as tso
+from tests.releases import files
+from tests.support import assert_close
+
+
+def from_keras_file(folder):
+    return keras.saving.load_model(folder / "model.keras")
+
+
+def from_checkpoint(folder):
+    builder = files.builder_of(folder.name)
+    model = builder.model()
+    builder.checkpoint_of(model).read(str(folder / "checkpoint")).assert_consumed()
+    return model
+
+
+def from_saved_model(folder):
+    return tf.saved_model.load(folder / "saved_model")
+
+
+@pytest.mark.parametrize("load", [from_keras_file, from_checkpoint, from_saved_model])
+@pytest.mark.parametrize("folder", sorted(files.FOLDER.iterdir()), ids=lambda path: path.name)
+def test_a_file_gives_its_outputs_before_and_after_a_step(device, folder, load):
+    if device != "CPU":
+        pytest.skip("the outputs were recorded on a CPU")
+    outputs = files.outputs_around_a_step(files.builder_of(folder.name), load(folder))
+    assert_close(tf.constant(outputs[..., 0]), np.loadtxt(folder / "outputs.txt"))
+
+
+def saved_classes(folder):
+    with zipfile.ZipFile(folder / "model.keras") as archive:
+        config = archive.read("config.json").decode()
+    return re.findall(r'"module": "(tf_sparse_ops[\w.]*)", "class_name": "(\w+)"', config)
+
+
+@pytest.mark.skipif("dev" in tso.__version__, reason="this version is not a release")
+def test_a_release_has_files_that_hold_every_layer_and_optimizer():
+    saved = {name for _, name in saved_classes(files.FOLDER / tso.__version__)}
+    assert saved >= {*tso.layers.__all__, *tso.optimizers.__all__}
+
+
+def test_the_modules_that_old_files_and_pickles_name_can_be_imported():
+    classes = saved_classes(files.FOLDER / "0.1.0")
+    assert len(set(classes)) == 15
+    for module, name in classes:
+        registered = keras.saving.get_registered_object(f"tf_sparse_ops>{name}")
+        assert getattr(importlib.import_module(module), name) is registered
+    assert pickle.loads(b"ctf_sparse_ops.ops.graph\nGraph\n.") is tso.Graph
+
+
+def test_files_that_are_written_now_load_too(device, tmp_path):
+    files.write(files.builder_of("0.1.0"), folder := tmp_path / "0.1.0")
+    for load in from_keras_file, from_checkpoint:
+        test_a_file_gives_its_outputs_before_and_after_a_step(device, folder, load)

@@ -1,0 +1,187 @@
+"""Every private name of TensorFlow and Keras that the package uses, checked at import."""
+
+import pkgutil
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+SUPPORTED = "TensorFlow 2.21 and 2.22, with Keras 3.16 on its TensorFlow back end"
+
+
+def _missing(path: str) -> ImportError:
+    return ImportError(
+        f"tf_sparse_ops needs {path.replace(':', '.')}, which TensorFlow {tf.__version__} with "
+        f"Keras {keras.__version__} on {keras.backend.backend()} lacks. It supports {SUPPORTED}."
+    )
+
+
+def _find(path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError) as error:
+        raise _missing(path) from error
+
+
+def _require_members(owner: str, *names: str) -> None:
+    for name in names:
+        _find(f"{owner}.{name}")
+
+
+def _require_set_by(method: str, *attributes: str) -> None:
+    """An instance would show them too, but making one fixes TensorFlow's devices and threads."""
+    for name in set(attributes) - set(_find(method).__code__.co_names):
+        raise _missing(f"{method.rpartition('.')[0]}.{name}")
+
+
+# TensorFlow
+
+_VARIABLES = "tensorflow.python.ops.resource_variable_ops"
+_variable_accessed = _find(f"{_VARIABLES}:variable_accessed")
+_variable_shape = _find(f"{_VARIABLES}:variable_shape")
+_ShardedVariable = _find("tensorflow.python.distribute.sharded_variable:ShardedVariable")
+_enclosing_xla_context = _find("tensorflow:__internal__.get_enclosing_xla_context")
+_register_read_only = _find(
+    "tensorflow.python.framework.auto_control_deps_utils:register_read_only_resource_op"
+)
+_require_members(
+    "tensorflow.python.distribute.values:DistributedVariable", "_get_on_device_or_primary"
+)
+_require_set_by("tensorflow.python.eager.backprop:_MockOp.__init__", "skip_input_indices")
+
+
+def is_traced_for_xla() -> bool:
+    return not tf.executing_eagerly() and _enclosing_xla_context() is not None
+
+
+def declare_read_only(op_name: str) -> None:
+    """Lets `tf.function` prune the op, and run it beside other readers of its variable."""
+    _register_read_only(op_name)
+
+
+def local_copy(variable: tf.Variable) -> tf.Variable:
+    """Of a mirrored variable, the copy on this replica, or outside any replica the first."""
+    if isinstance(variable, tf.distribute.DistributedValues):
+        return variable._get_on_device_or_primary()
+    return variable
+
+
+def is_sharded_variable(value: object) -> bool:
+    """Whether one of `tf.distribute`'s partitioners made this."""
+    return isinstance(value, _ShardedVariable)
+
+
+def watched_handle(variable: tf.Variable) -> tf.Tensor:
+    """The variable's handle, with gradient tapes told that it is being read."""
+    _variable_accessed(variable)
+    return local_copy(variable).handle
+
+
+def int64_shape(tensor_or_handle: tf.Tensor) -> tf.Tensor:
+    """The shape of a tensor or of a handle's variable, as a constant where it is known."""
+    if tensor_or_handle.dtype == tf.resource:
+        return _variable_shape(tensor_or_handle, tf.int64)
+    return tf.shape(tensor_or_handle, tf.int64)
+
+
+def needs_gradient(op: tf.Operation, input_index: int) -> bool:
+    """False where a tape knows that nothing uses the gradient of this input."""
+    return input_index not in (getattr(op, "skip_input_indices", None) or ())
+
+
+# Keras's layers
+
+in_symbolic_scope = _find("keras.src.backend.common.symbolic_scope:in_symbolic_scope")
+_require_members("keras:Layer", "_track_variable", "_trackable_children", "_lookup_dependency")
+_require_members("keras:Layer", "_track_trackable")
+
+
+def add_to_weights(layer: keras.Layer, variable: keras.Variable) -> None:
+    layer._track_variable(variable)
+
+
+def add_to_checkpoints(layer: keras.Layer, variable: keras.Variable, name: str) -> None:
+    layer._track_trackable(variable, name)
+
+
+class LayerWithHiddenState(keras.Layer):
+    """Shows `tf.train.Checkpoint` variables that, as attributes, would become weights."""
+
+    def _hidden_state(self) -> dict[str, keras.Variable]:
+        return {}
+
+    def _trackable_children(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        children: dict[str, Any] = super()._trackable_children(*args, **kwargs)
+        return children | self._hidden_state()
+
+    def _lookup_dependency(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        own = self._hidden_state()
+        return own[name] if name in own else super()._lookup_dependency(name, *args, **kwargs)
+
+
+# Keras's optimizers
+
+_require_members(
+    "keras:Optimizer",
+    "_all_reduce_sum_gradients",
+    "_backend_apply_gradients",
+    "_backend_update_step",
+    "_clip_gradients",
+    "_get_variable_index",
+    "_use_weight_decay",
+)
+_require_set_by("keras.src.optimizers.base_optimizer:BaseOptimizer.__init__", "_iterations")
+_require_set_by("keras.optimizers:Ftrl.build", "_accumulators", "_linears")
+
+
+def ftrl_state(optimizer: keras.optimizers.Ftrl, index: int) -> tuple[tf.Variable, tf.Variable]:
+    return optimizer._accumulators[index].value, optimizer._linears[index].value
+
+
+class StagedOptimizer(keras.Optimizer):
+    """Keras's optimizer, with our names for the stages that gradients go through, in order."""
+
+    def _received(self, grad: Any, variable: Any) -> Any:
+        raise NotImplementedError
+
+    def _clipped(self, grads: Sequence[Any]) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def _accumulated(self, grad: Any, variable: Any) -> Any:
+        raise NotImplementedError
+
+    def _summed_over_replicas(self, grads: Sequence[Any]) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def _index_of(self, variable: Any) -> int:
+        index: int = self._get_variable_index(variable)
+        return index
+
+    def _decays(self, variable: Any) -> bool:
+        return self.weight_decay is not None and self._use_weight_decay(variable)
+
+    def _calls_so_far(self) -> tf.Variable:
+        """Unlike `iterations`, this counts the calls that only accumulate too."""
+        return self._iterations.value
+
+    def _clipped_by_keras(self, grads: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
+        clipped: Sequence[tf.Tensor] = super()._clip_gradients(grads)
+        return clipped
+
+    def _backend_apply_gradients(self, grads: Sequence[Any], variables: Sequence[Any]) -> None:
+        super()._backend_apply_gradients(list(map(self._received, grads, variables)), variables)
+
+    def _clip_gradients(self, grads: Sequence[Any]) -> Sequence[Any]:
+        return self._clipped(grads)
+
+    def _backend_update_step(
+        self, grads: Sequence[Any], variables: Sequence[Any], learning_rate: tf.Tensor
+    ) -> None:
+        if self.gradient_accumulation_steps:
+            grads = list(map(self._accumulated, grads, variables))
+        super()._backend_update_step(grads, variables, learning_rate)
+
+    def _all_reduce_sum_gradients(self, grads_and_vars: Sequence[Any]) -> list[Any]:
+        grads, variables = zip(*grads_and_vars, strict=True)
+        return list(zip(self._summed_over_replicas(grads), variables, strict=True))

@@ -1,0 +1,1 @@
+"""Embedding bags over plain tables and hashed pools."""

@@ -1,0 +1,93 @@
+"""Every categorical feature of a model in one hashed pool."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+import tensorflow as tf
+
+from tf_sparse_ops._src.embedding.hashed_bag import checked_hash
+from tf_sparse_ops._src.embedding.hashed_fields import hashed_fields
+from tf_sparse_ops._src.embedding.layers.tables import PaddingId, TableLayer, pool_shape
+from tf_sparse_ops._src.kernel_layer import serializable
+from tf_sparse_ops._src.types import (
+    BagsLike,
+    Constraint,
+    Initializer,
+    LayerOptions,
+    Regularizer,
+    Shape,
+    TensorLike,
+)
+
+
+@serializable
+class HashedFields(TableLayer):
+    """Embeds `F` categorical features with one pool and one kernel call, as `[B, F, output_dim]`.
+
+    Field `f` is `hashed_embedding_bag` with the `"mix"` hash and `seed + f`, so equal values in two
+    fields have unrelated vectors.
+
+    >>> features = {"tags": tf.ragged.constant([["new", "red"], []]), "user": tf.constant([7, 9])}
+    >>> tso.layers.HashedFields(size=10_000, output_dim=16)(features).shape
+    TensorShape([2, 2, 16])
+
+    Args:
+        size: The number of weights in the pool, rounded up to whole blocks.
+        output_dim: The width of a vector.
+        combiner: `"sum"`, `"mean"`, `"sqrtn"`, `"max"`, or `"single"` for one id in each bag.
+        block_size: How many columns one hash gives, as in `HashedEmbeddingBag`.
+        padding_id: An integer or string id to skip, in every field.
+        seed: The seed of the first field's hash.
+        embeddings_initializer: As in `keras.layers.Embedding`.
+        embeddings_regularizer: Likewise. It touches the whole pool at every step.
+        embeddings_constraint: Likewise. It touches the whole pool at every step.
+        num_shards: How many weights the rows are divided among, for several parameter servers.
+        **kwargs: The options of every Keras layer, such as `name`.
+
+    Call arguments:
+        ids: `[B, F]`, or a list of `F` features, or a dict of them in sorted key order. A feature
+            is `[B]`, or dense, ragged or sparse bags `[B, L]`, of integers or strings.
+
+    Returns:
+        `[B, F, output_dim]`.
+    """
+
+    config_names = ("size", "block_size", "seed")
+
+    def __init__(
+        self,
+        size: int,
+        output_dim: int,
+        combiner: str = "sum",
+        block_size: int | None = None,
+        padding_id: PaddingId = None,
+        seed: int = 0,
+        embeddings_initializer: Initializer = "uniform",
+        embeddings_regularizer: Regularizer = None,
+        embeddings_constraint: Constraint = None,
+        num_shards: int = 1,
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
+        shape = pool_shape(size, output_dim, block_size)
+        options = embeddings_initializer, embeddings_regularizer, embeddings_constraint
+        super().__init__(shape, output_dim, combiner, padding_id, options, num_shards, **kwargs)
+        self.size, self.block_size, self.seed = int(size), shape[1], checked_hash("mix", seed)[1]
+
+    def call(self, ids: TensorLike | Sequence[BagsLike] | Mapping[str, BagsLike]) -> tf.Tensor:
+        output = hashed_fields(
+            self.embeddings,
+            ids,
+            dim=self.output_dim,
+            combiner=self.combiner,
+            padding_id=self.padding_id,
+            seed=self.seed,
+        )
+        return tf.cast(output, self.compute_dtype)
+
+    def compute_output_shape(self, ids_shape: Any) -> Shape:
+        shapes = list(ids_shape.values()) if isinstance(ids_shape, Mapping) else ids_shape
+        if isinstance(shapes[0], Sequence | tf.TensorShape):
+            return (shapes[0][0], len(shapes), self.output_dim)
+        return (*shapes, self.output_dim)

@@ -1,0 +1,131 @@
+"""What the layers that look ids up in a table share."""
+
+from __future__ import annotations
+
+import copy
+import random
+from typing import Any, Unpack
+
+import keras
+import numpy as np
+
+from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src.compat import add_to_checkpoints, add_to_weights
+from tf_sparse_ops._src.embedding.layers.padding_mask import PaddingMask
+from tf_sparse_ops._src.embedding.specs import COMBINERS
+from tf_sparse_ops._src.kernel_layer import KernelLayer, weight_config
+from tf_sparse_ops._src.limits import MAX_TABLE_ROWS
+from tf_sparse_ops._src.types import LayerOptions, Shape, TensorLike
+
+PaddingId = int | str | bytes | None
+
+
+def pool_shape(size: int, output_dim: int, block_size: int | None) -> tuple[int, int]:
+    """`size` weights in whole blocks, by default the largest that leave a vector two hashes."""
+    if block_size is None:
+        output_dim = arguments.integer("output_dim", output_dim, 1)
+        block_size = max((block for block in (2, 4, 8, 16) if 2 * block <= output_dim), default=1)
+    block_size = arguments.integer("block_size", block_size, 1)
+    size = arguments.integer("size", size, 1, MAX_TABLE_ROWS * block_size)
+    return -(-size // block_size), block_size
+
+
+def _for_shard(initializer: Any, span: range, rows: int) -> Any:
+    """An initializer for these rows alone, so that the whole table need not fit one machine."""
+    if isinstance(initializer, keras.initializers.Constant):
+        is_whole_table = np.ndim(initializer.value) == 2 and len(initializer.value) == rows
+        if is_whole_table:
+            return keras.initializers.Constant(initializer.value[span.start : span.stop])
+    if isinstance(getattr(initializer, "seed", None), int):
+        # With one seed, which even an unseeded initializer keeps, all shards would be alike.
+        initializer = copy.copy(initializer)
+        initializer.seed = random.Random(f"{initializer.seed} {span.start}").getrandbits(30)
+    return initializer
+
+
+class TableLayer(KernelLayer):
+    """A layer whose table is read in place and gets a sparse gradient.
+
+    `embeddings` is one weight, or with `num_shards` above 1 a list of them.
+    """
+
+    index_arguments = ("ids", "offsets")
+
+    def __init__(
+        self,
+        table_shape: tuple[int, int],
+        output_dim: int,
+        combiner: str,
+        padding_id: PaddingId,
+        weight_options: tuple[Any, Any, Any],
+        num_shards: int,
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(**kwargs | {"autocast": False})
+        self._table_shape = table_shape
+        self.num_shards = arguments.integer("num_shards", num_shards, 1, table_shape[0])
+        self.output_dim = arguments.integer("output_dim", output_dim, 1)
+        self.combiner = arguments.choice("combiner", combiner, COMBINERS)
+        if isinstance(padding_id, bytes):
+            padding_id = padding_id.decode()  # A config cannot hold bytes.
+        if padding_id is not None and not isinstance(padding_id, str):
+            padding_id = arguments.int64("padding_id", padding_id)
+        self.padding_id = padding_id
+        initializer, regularizer, constraint = weight_options
+        self.embeddings_initializer = keras.initializers.get(initializer)
+        self.embeddings_regularizer = keras.regularizers.get(regularizer)
+        self.embeddings_constraint = keras.constraints.get(constraint)
+
+    def build(self, input_shape: Any = None) -> None:
+        if self.built:
+            return
+        rows, count = self._table_shape[0], self.num_shards
+        if count == 1:
+            self.embeddings = self._add_rows(rows, self.embeddings_initializer)
+            return
+        shards = []
+        for shard in range(count):
+            span = range(rows * shard // count, rows * (shard + 1) // count)
+            initializer = _for_shard(self.embeddings_initializer, span, rows)
+            # The path still ends in "embeddings", so one pattern picks an optimizer for them all.
+            with keras.name_scope(f"shard_{shard}"):
+                shards.append(self._add_rows(len(span), initializer))
+            # `tf.train.Checkpoint` does not look inside a layer's lists.
+            add_to_checkpoints(self, shards[-1], f"shard_{shard}")
+        self.embeddings = shards
+
+    def _add_rows(self, rows: int, initializer: Any) -> keras.Variable:
+        """`add_weight` would drop a shard's name from the path."""
+        shape = rows, self._table_shape[1]
+        # An autocast would copy the whole table.
+        table = keras.Variable(
+            initializer, shape, self.variable_dtype, autocast=False, name="embeddings"
+        )
+        table.regularizer = self.embeddings_regularizer
+        table.constraint = self.embeddings_constraint
+        add_to_weights(self, table)
+        return table
+
+    def get_config(self) -> dict[str, Any]:
+        names = "output_dim", "combiner", "padding_id", "num_shards"
+        own = {name: getattr(self, name) for name in names}
+        return {**super().get_config(), **own, **weight_config(self, "embeddings")}
+
+
+class BagLayer(TableLayer):
+    """A table layer that is called as `layer(ids, offsets=None, per_id_weights=None)`."""
+
+    def compute_mask(self, inputs: TensorLike, previous_mask: Any = None) -> TensorLike | None:
+        if self.combiner != "single" or self.padding_id is None:
+            return None
+        return PaddingMask(self.padding_id)(inputs)
+
+    def compute_output_spec(self, ids: keras.KerasTensor, *args: Any, **kwargs: Any) -> Any:
+        output = super().compute_output_spec(ids, *args, **kwargs)
+        # Keras traces a ragged input as a dense one.
+        ragged = getattr(ids, "ragged", False) and len(output.shape) > 2
+        return keras.KerasTensor(output.shape, output.dtype, ragged=ragged)
+
+    def compute_output_shape(self, ids_shape: Shape, offsets_shape: Shape | None = None) -> Shape:
+        bags = offsets_shape or (ids_shape if self.combiner == "single" else ids_shape[:-1])
+        return (*bags, self.output_dim)

@@ -1,0 +1,1 @@
+"""The bags as calls of our kernels, and their gradients."""

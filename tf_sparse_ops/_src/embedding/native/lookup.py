@@ -1,0 +1,179 @@
+"""The raw ops behind hashed and plain bags, and their gradients.
+
+Pooling, the pool's gradient and the per-id dot products are the three partial derivatives of one
+form that is linear in the pool, the bags' gradient and each id's share. So the gradients of each
+are made of the other two, to any order.
+"""
+
+import tensorflow as tf
+
+from tf_sparse_ops._src.compat import declare_read_only, int64_shape, needs_gradient
+from tf_sparse_ops._src.embedding.specs import Lookup
+from tf_sparse_ops._src.gradients import Gradients, text_attr
+from tf_sparse_ops._src.graph.native.send_recv import summed
+from tf_sparse_ops._src.library import raw_ops
+from tf_sparse_ops._src.replicas import never_empty
+from tf_sparse_ops._src.tensors import num_rows
+
+
+def pool_bags(lookup: Lookup, pool: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
+    """The output and `max_indices`."""
+    if pool.dtype == tf.resource:
+        output, max_indices = raw_ops.tso_resource_hashed_bag(pool, T=dtype, **lookup._asdict())
+    else:
+        output, max_indices = raw_ops.tso_hashed_bag(pool, **lookup._asdict())
+    return output, max_indices
+
+
+def bag_sizes(lookup: Lookup) -> tuple[tf.Tensor, tf.Tensor]:
+    """`offset2bag` and `bag_size`."""
+    bag_of, sizes = raw_ops.tso_bag_sizes(
+        lookup.ids, lookup.padding_id, lookup.offsets, combiner=lookup.combiner
+    )
+    return bag_of, sizes
+
+
+def hashed_positions(lookup: Lookup, pool_shape: tf.Tensor) -> tf.Tensor:
+    """`ids.shape + [dim]`: where each vector lies in the flattened pool."""
+    hashing = {"dim": lookup.dim, "hash": lookup.hash, "seed": lookup.seed}
+    return raw_ops.tso_hashed_positions(pool_shape, lookup.ids, lookup.padding_id, **hashing)
+
+
+def _lookup_of(op: tf.Operation, ids_index: int) -> Lookup:
+    ids, *rest = op.inputs[ids_index:]
+    padding_end = len(op.get_attr("Tpadding"))
+    offsets_end = padding_end + len(op.get_attr("Toffsets"))
+    return Lookup(
+        ids,
+        rest[:padding_end],
+        rest[padding_end:offsets_end],
+        rest[offsets_end:],
+        text_attr(op, "combiner"),
+        op.get_attr("dim"),
+        text_attr(op, "hash"),
+        op.get_attr("seed"),
+    )
+
+
+def _pool_gradient(
+    lookup: Lookup, pool: tf.Tensor, grad: tf.Tensor
+) -> tf.Tensor | tf.IndexedSlices:
+    shape = int64_shape(pool)
+    rows, values = raw_ops.tso_hashed_bag_grad(grad, shape, **lookup._asdict())
+    return _as_gradient(rows, values, shape)
+
+
+def _weights_gradient(lookup: Lookup, pool: tf.Tensor, grad: tf.Tensor) -> tf.Tensor:
+    inputs = lookup._asdict()
+    (weights,) = inputs.pop("per_id_weights")
+    in_place = pool.dtype == tf.resource
+    dots_op = raw_ops.tso_resource_hashed_bag_dots if in_place else raw_ops.tso_hashed_bag_dots
+    dots = dots_op(pool, grad, Tdots=weights.dtype, **inputs)
+    if lookup.combiner in ("mean", "sqrtn"):
+        dots = _through_divisor(lookup, dots, tf.reshape(weights, [-1]))
+    return tf.reshape(dots, tf.shape(weights, tf.int64))
+
+
+def _through_divisor(lookup: Lookup, dots: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """The quotient rule, for a bag's divisor depends on its weights too."""
+    bag_of, sizes = bag_sizes(lookup)
+    positions = tf.range(num_rows(bag_of), dtype=tf.int64)
+
+    def bag_total(terms: tf.Tensor) -> tf.Tensor:
+        totals = summed(terms, positions, bag_of, num_rows(sizes))
+        return summed(totals, bag_of, positions, num_rows(bag_of))
+
+    def unpadded(terms: tf.Tensor) -> tf.Tensor:
+        if not lookup.padding_id:
+            return terms
+        ids = tf.cast(tf.reshape(lookup.ids, [-1]), tf.int64)
+        return tf.where(tf.equal(ids, lookup.padding_id[0]), tf.zeros_like(terms), terms)
+
+    weights = unpadded(weights)
+    mean = lookup.combiner == "mean"
+    total = bag_total(weights if mean else weights * weights)
+    # Dividing by 1 instead of 0 keeps NaN out of higher derivatives.
+    safe_total = tf.where(tf.equal(total, 0), tf.ones_like(total), total)
+    along_output = bag_total(weights * dots) / safe_total
+    if mean:
+        gradient = (dots - along_output) / safe_total
+    else:
+        gradient = (dots - weights * along_output) / tf.sqrt(safe_total)
+    return unpadded(tf.where(tf.equal(total, 0), tf.zeros_like(total), gradient))
+
+
+def _as_gradient(
+    rows: tf.Tensor, values: tf.Tensor, pool_shape: tf.Tensor
+) -> tf.Tensor | tf.IndexedSlices:
+    if pool_shape.shape == [2]:
+        # `tf.cond` needs this shape in int32, like the zeros that it makes for the other branch.
+        known = tf.get_static_value(pool_shape)
+        fits = known is not None and known.max() <= tf.int32.max
+        dense_shape = tf.constant(known, tf.int32) if fits else pool_shape
+        return never_empty(tf.IndexedSlices(values, rows, dense_shape))
+    return tf.reshape(_scatter(rows, values, pool_shape), pool_shape)
+
+
+def _scatter(rows: tf.Tensor, values: tf.Tensor, pool_shape: tf.Tensor) -> tf.Tensor:
+    """A `[rows, block]` pool that is zero but for `values`."""
+    return tf.math.unsorted_segment_sum(values, rows, pool_shape[0])  # Faster than scatter_nd.
+
+
+def _all_inputs(op: tf.Operation, first: Gradients, weights_grad: tf.Tensor | None) -> Gradients:
+    """The gradients of the first inputs and of `per_id_weights`, with None for the indices."""
+    last = [] if weights_grad is None else [weights_grad]
+    return first + [None] * (len(op.inputs) - len(first) - len(last)) + last
+
+
+@tf.RegisterGradient("Tso>HashedBag")
+@tf.RegisterGradient("Tso>ResourceHashedBag")
+def _hashed_bag_gradient(op: tf.Operation, grad: tf.Tensor, _: None) -> Gradients:
+    pool, lookup, grad = op.inputs[0], _lookup_of(op, 1), tf.convert_to_tensor(grad)
+    pool_grad = weights_grad = None
+    if lookup.combiner == "max":
+        shape = int64_shape(pool)
+        rows, values = raw_ops.tso_hashed_bag_max_grad(grad, shape, op.outputs[1])
+        pool_grad = _as_gradient(rows, values, shape)
+    elif needs_gradient(op, 0):
+        pool_grad = _pool_gradient(lookup, pool, grad)
+    if lookup.per_id_weights and needs_gradient(op, len(op.inputs) - 1):
+        weights_grad = _weights_gradient(lookup, pool, grad)
+    return _all_inputs(op, [pool_grad], weights_grad)
+
+
+@tf.RegisterGradient("Tso>HashedBagGrad")
+def _pool_grad_gradient(op: tf.Operation, _: None, upstream: tf.Tensor) -> Gradients:
+    grad, pool_shape = op.inputs[:2]
+    lookup = _lookup_of(op, 2)
+    pool = _scatter(op.outputs[0], tf.convert_to_tensor(upstream), pool_shape)
+    weights_grad = _weights_gradient(lookup, pool, grad) if lookup.per_id_weights else None
+    return _all_inputs(op, [pool_bags(lookup, pool, grad.dtype)[0]], weights_grad)
+
+
+@tf.RegisterGradient("Tso>HashedBagMaxGrad")
+def _max_grad_gradient(op: tf.Operation, _: None, upstream: tf.Tensor) -> Gradients:
+    grad, pool_shape, max_indices = op.inputs
+    pool = tf.reshape(_scatter(op.outputs[0], tf.convert_to_tensor(upstream), pool_shape), [-1])
+    won = tf.where(
+        max_indices < 0, tf.zeros([], pool.dtype), tf.gather(pool, tf.maximum(max_indices, 0))
+    )
+    return [tf.reshape(won, tf.shape(grad, tf.int64)), None, None]
+
+
+@tf.RegisterGradient("Tso>HashedBagDots")
+@tf.RegisterGradient("Tso>ResourceHashedBagDots")
+def _dots_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
+    pool, grad = op.inputs[:2]
+    lookup = _lookup_of(op, 2)
+    lookup = lookup._replace(
+        per_id_weights=[tf.reshape(upstream, tf.shape(lookup.ids, tf.int64))],
+        combiner="single" if lookup.combiner == "single" else "sum",
+    )
+    gradients = [_pool_gradient(lookup, pool, grad), pool_bags(lookup, pool, grad.dtype)[0]]
+    return _all_inputs(op, gradients, None)
+
+
+tf.no_gradient("Tso>BagSizes")
+tf.no_gradient("Tso>HashedPositions")
+declare_read_only("Tso>ResourceHashedBag")
+declare_read_only("Tso>ResourceHashedBagDots")

@@ -1,0 +1,1 @@
+"""The bags in stock TensorFlow ops."""

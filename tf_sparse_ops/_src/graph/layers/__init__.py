@@ -1,0 +1,1 @@
+"""The graph ops as Keras layers, and the convolutions made of them."""

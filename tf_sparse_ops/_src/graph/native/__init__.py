@@ -1,0 +1,1 @@
+"""The graph ops as calls of our kernels, and their gradients."""

@@ -1,0 +1,1 @@
+"""The graph ops in stock TensorFlow ops."""

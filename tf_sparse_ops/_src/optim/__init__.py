@@ -1,0 +1,1 @@
+"""Updates of the rows that a gradient names."""

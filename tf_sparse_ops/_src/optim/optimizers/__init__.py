@@ -1,0 +1,1 @@
+"""The updates as Keras optimizers."""

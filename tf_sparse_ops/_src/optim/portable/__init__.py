@@ -1,0 +1,1 @@
+"""The updates in stock TensorFlow ops."""

@@ -1,0 +1,83 @@
+"""Gathers rows and reduces them by segment. Index -1 reads zeros and is written nowhere."""
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tf_sparse_ops._src.tensors import Size, ensure_shape, num_rows
+
+
+def as_matrix(x: tf.Tensor) -> tf.Tensor:
+    width = x.shape[1:].num_elements()
+    if width is None:
+        width = tf.reduce_prod(tf.shape(x, tf.int64)[1:])
+    return tf.reshape(x, [num_rows(x), width])
+
+
+def with_rows_like(matrix: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """Undoes `as_matrix(x)`, for any number of rows."""
+    shape = tf.concat([tf.shape(matrix, tf.int64)[:1], tf.shape(x, tf.int64)[1:]], axis=0)
+    return ensure_shape(tf.reshape(matrix, shape), matrix.shape[:1].concatenate(x.shape[1:]))
+
+
+def numbers(count: Size) -> tf.Tensor:
+    return tf.range(count, dtype=tf.int64)
+
+
+def replace(values: tf.Tensor, where: tf.Tensor, by: float) -> tf.Tensor:
+    return tf.where(where, tf.constant(by, values.dtype), values)
+
+
+def divide(dividends: tf.Tensor, divisors: tf.Tensor) -> tf.Tensor:
+    """A graph's optimizer may turn `/` into a product, which rounds twice. It leaves these."""
+    quotient = tf.truncatediv if dividends.dtype.is_integer else tf.math.divide_no_nan
+    return quotient(dividends, divisors)
+
+
+def take(rows: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    zeros_first = tf.pad(rows, [[1, 0]] + [[0, 0]] * (rows.shape.rank - 1))
+    return tf.gather(zeros_first, index + 1)
+
+
+def reduced(
+    reduce: Callable[..., tf.Tensor], rows: tf.Tensor, segments: tf.Tensor, size: Size
+) -> tf.Tensor:
+    if isinstance(size, int) and size > 0:
+        return reduce(rows, segments, size)
+    return reduce(rows, segments, tf.maximum(size, 1))[:size]  # XLA refuses to have no segments.
+
+
+def sums(rows: tf.Tensor, segments: tf.Tensor, size: Size) -> tf.Tensor:
+    return reduced(tf.math.unsorted_segment_sum, rows, segments, size)
+
+
+def counts(segments: tf.Tensor, size: Size) -> tf.Tensor:
+    return sums(tf.ones_like(segments), segments, size)
+
+
+def extremes(rows: tf.Tensor, segments: tf.Tensor, size: Size, reduce_op: str) -> tf.Tensor:
+    """The max or min by the kernels' rules, with no gradient.
+
+    The stock ops drop NaN, and give the last finite value for an infinity or an empty segment.
+    """
+    largest = reduce_op == "max"
+    reduce = tf.math.unsorted_segment_max if largest else tf.math.unsorted_segment_min
+    best = reduced(reduce, tf.stop_gradient(rows), segments, size)
+
+    def anywhere(holds: tf.Tensor) -> tf.Tensor:
+        return sums(tf.cast(holds, tf.int32), segments, size) > 0
+
+    if rows.dtype.is_floating:
+        worst = -math.inf if largest else math.inf
+        best = replace(best, ~anywhere(rows != worst), worst)
+        best = replace(best, anywhere(tf.math.is_nan(rows)), math.nan)
+    return replace(best, counts(segments, size)[:, None] == 0, 0)
+
+
+def first_equal(keys: tf.Tensor) -> tf.Tensor:
+    """For each key, where it first occurs. This is `tf.unique` with a fixed shape."""
+    size, order = num_rows(keys), tf.cast(tf.argsort(keys), tf.int64)
+    ordered = tf.gather(keys, order)
+    run = tf.cumsum(tf.cast(ordered != tf.concat([ordered[:1], ordered[:-1]], 0), tf.int64))
+    return sums(tf.gather(tf.math.unsorted_segment_min(order, run, size), run), order, size)

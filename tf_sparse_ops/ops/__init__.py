@@ -1,1 +1,0 @@
-"""Each op's public function and its gradient."""

@@ -1,5 +1,0 @@
-"""Each op once more in stock TensorFlow ops, which also supply its gradients.
-
-XLA needs every shape to follow from other shapes, so nothing here is ever filtered out. An entry
-that does not count, such as padding or a bad index, keeps its place and gets the index -1.
-"""
