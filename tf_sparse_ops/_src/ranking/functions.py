@@ -155,9 +155,10 @@ def _details(
     gathered = send_u_recv(x, neighbours, places, out_size=rows * pairs + 1)[:-1]
     ins_rank = tf.pad(tf.cast(own_rank, x.dtype), [[0, rows - items], [0, 0]], constant_values=-1)
     return RankAttentionDetails(
-        tf.reshape(gathered, _shape(rows, pairs * features)), tf.reshape(ins_rank, _shape(rows, 1))
+        tf.reshape(gathered, _int64_list(rows, pairs * features)),
+        tf.reshape(ins_rank, _int64_list(rows, 1)),
     )
 
 
-def _shape(*sizes: int | tf.Tensor) -> tf.Tensor:
+def _int64_list(*sizes: int | tf.Tensor) -> tf.Tensor:
     return tf.stack([tf.cast(size, tf.int64) for size in sizes])
