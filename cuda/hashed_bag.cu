@@ -78,22 +78,23 @@ struct StoreBagMax {
 
 }  // namespace
 
-void SumBags(Device& device, const PoolBagsArgs& args, const Runs& bags, const void* divisors) {
+void SumBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags,
+             const void* divisors) {
   VisitPool(args.pool, args.out, [&](auto element, auto size) {
     using T = decltype(element);
     ReduceRuns(device, bags, args.out.cols,
                BagSumFold<T, decltype(size)::value>{
-                   {}, {args.bags.ids, args.layout, args.pool}, args.bags.weights},
+                   {}, {args.bags.ids, args.layout, pool}, args.bags.weights},
                StoreBagSum<T>{static_cast<const Accum<T>*>(divisors), args.out});
   });
 }
 
-void MaxBags(Device& device, const PoolBagsArgs& args, const Runs& bags) {
+void MaxBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags) {
   VisitPool(args.pool, args.out, [&](auto element, auto size) {
     using T = decltype(element);
     constexpr int kSize = decltype(size)::value;
     ReduceRuns(device, bags, args.out.cols,
-               BagMaxFold<T, kSize>{{args.bags.ids, args.layout, args.pool}},
+               BagMaxFold<T, kSize>{{args.bags.ids, args.layout, pool}},
                StoreBagMax<T, kSize>{args.layout, args.out, args.max_indices});
   });
 }

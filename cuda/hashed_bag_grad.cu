@@ -70,13 +70,13 @@ DensePoolGrad SumSlabs(Device& device, const IdGrads& grads) {
 
 }  // namespace
 
-void DotIds(Device& device, const BagDotsArgs& args, const uint32_t* bag_of) {
+void DotIds(Device& device, const BagDotsArgs& args, const PoolRows& pool, const uint32_t* bag_of) {
   VisitPool(args.pool, args.grad, [&](auto element, auto size) {
     using T = decltype(element);
     constexpr int kSize = decltype(size)::value;
     const Teams teams(args.grad.cols / kSize);
     device.Launch(DotIdsKernel<T, kSize>, teams.BlocksFor(args.bags.ids.values.size), 1, teams,
-                  PoolReader<T>{args.bags.ids, args.layout, args.pool}, args.grad, bag_of,
+                  PoolReader<T>{args.bags.ids, args.layout, pool}, args.grad, bag_of,
                   static_cast<Accum<T>*>(args.dots));
   });
 }

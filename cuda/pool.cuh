@@ -11,7 +11,7 @@ template <class T>
 struct PoolReader {
   BagIds ids;
   PoolLayout layout;
-  ConstMatrix pool;
+  PoolRows pool;
 
   // Columns are below 2^31, and 32-bit division is several times faster.
   __device__ uint32_t Block() const { return Min<int64_t>(layout.block, INT32_MAX); }

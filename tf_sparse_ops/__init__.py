@@ -3,6 +3,7 @@
 from tf_sparse_ops import layers, optimizers
 from tf_sparse_ops._src import old_modules as _old_modules
 from tf_sparse_ops._src.cast.functions import stochastic_cast, stochastic_cast_with_key
+from tf_sparse_ops._src.checkpoint import checkpoint
 from tf_sparse_ops._src.dispatch import portable
 from tf_sparse_ops._src.embedding.embedding_bag import embedding_bag
 from tf_sparse_ops._src.embedding.hashed_bag import (
@@ -24,7 +25,7 @@ from tf_sparse_ops._src.ranking.functions import (
     rank_attention,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "Graph",
@@ -32,6 +33,7 @@ __all__ = [
     "RankAttentionDetails",
     "SendRecvDetails",
     "build_info",
+    "checkpoint",
     "edge_softmax",
     "embedding_bag",
     "export_portable",

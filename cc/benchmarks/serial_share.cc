@@ -8,8 +8,8 @@
 #include <numeric>
 #include <random>
 
+#include "cc/core/apply_rows.h"
 #include "cc/core/edge_softmax.h"
-#include "cc/core/ftrl.h"
 #include "cc/core/hashed_bag.h"
 #include "cc/core/messages.h"
 #include "cc/core/rank_attention.h"
@@ -147,9 +147,11 @@ void ReportBag(const Report& report, const std::string& name, HashKind hash, int
 void ReportFtrl(const Report& report) {
   constexpr int64_t kRows = 2'000'000, kGrads = 200'000;
   Inputs make;
-  const FtrlState state{make.Floats(kRows, 16), make.Floats(kRows, 16), make.Floats(kRows, 16)};
-  report("FTRL", FtrlArgs{state, make.Floats(kGrads, 16), make.Zipf(kGrads, kRows),
-                          FtrlSettings{0.5, 0.25, 0.125, -0.5, 0}});
+  const RowUpdate update{UpdateRule::kFtrl,
+                         {0.5, 0, 0, 0, 0.25, 0.125, -0.5},
+                         make.Floats(kRows, 16),
+                         {make.Floats(kRows, 16).data, make.Floats(kRows, 16).data}};
+  report("FTRL", ApplyRowsArgs{update, make.Floats(kGrads, 16), make.Zipf(kGrads, kRows)});
 }
 
 void ReportCast(const Report& report) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "cc/core/hashing.h"
 #include "cc/core/runs.h"
@@ -43,12 +44,34 @@ struct PoolLayout {
   }
 };
 
+// A stretch of a pool's rows, aligned to 16 bytes.
+struct Shard {
+  const void* data;
+  int64_t first_row;
+};
+
+// A pool as the kernels read it: whole, or in shards on their own device.
+struct PoolRows {
+  ConstMatrix whole;
+  const Shard* shards;  // Null for a whole pool.
+  int num_shards;
+
+  template <class T>
+  TSO_HOST_DEVICE const T* Row(int64_t row) const {
+    if (!shards) return whole.Row<T>(row);
+    int shard = 0;  // Counting has no branch to mispredict.
+    for (int later = 1; later < num_shards; ++later) shard += shards[later].first_row <= row;
+    return static_cast<const T*>(shards[shard].data) + (row - shards[shard].first_row) * whole.cols;
+  }
+};
+
 struct PoolBagsArgs {
   Bags bags;
   PoolLayout layout;
   ConstMatrix pool;
   Matrix out;
-  int64_t* max_indices;  // [bags, dim], for Combiner::kMax.
+  int64_t* max_indices;            // [bags, dim], for Combiner::kMax.
+  std::vector<Shard> shards = {};  // If there are any, `pool` gives only the shape and type.
 };
 
 // A gradient with unique rows. Its size is known only after grouping, so the caller allocates it.
@@ -80,6 +103,7 @@ struct BagDotsArgs {
   ConstMatrix pool;
   ConstMatrix grad;
   void* dots;  // In the pool's Accum type.
+  std::vector<Shard> shards = {};
 };
 
 struct BagSizesArgs {

@@ -114,12 +114,25 @@ const A* BagDivisors(Device& device, const Bags& bags, const Runs& runs) {
 }
 
 template <class Device>
+PoolRows PlacePool(Device& device, ConstMatrix pool, const std::vector<Shard>& shards) {
+  if (shards.empty()) return {pool, nullptr, 0};
+  Shard* placed = device.scratch().template Allocate<Shard>(shards.size());
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const Shard shard = shards[i];
+    device.ForEach(1, [=] TSO_ON_DEVICE(int64_t) { placed[i] = shard; });
+  }
+  return {pool, placed, int(shards.size())};
+}
+
+template <class Device>
 void Run(Device& device, const PoolBagsArgs& args) {
   const Runs runs = LookupRuns(device, args.bags, args.layout.hash);
   device.Confirm();
-  if (args.bags.combiner == Combiner::kMax) return MaxBags(device, args, runs);
+  const PoolRows pool = PlacePool(device, args.pool, args.shards);
+  if (args.bags.combiner == Combiner::kMax) return MaxBags(device, args, pool, runs);
   VisitFloat(args.pool.dtype, [&](auto element) {
-    SumBags(device, args, runs, BagDivisors<Accum<decltype(element)>>(device, args.bags, runs));
+    SumBags(device, args, pool, runs,
+            BagDivisors<Accum<decltype(element)>>(device, args.bags, runs));
   });
 }
 

@@ -153,7 +153,7 @@ template <class Device>
 void Run(Device& device, const BagDotsArgs& args) {
   const Runs runs = LookupRuns(device, args.bags, args.layout.hash);
   device.Confirm();
-  DotIds(device, args, device.RunOfEachEntry(runs));
+  DotIds(device, args, PlacePool(device, args.pool, args.shards), device.RunOfEachEntry(runs));
 }
 
 }  // namespace tso::engine

@@ -26,6 +26,10 @@ inline void ThrowIfError(absl::Status status) {
 TensorShape ShapeOf(absl::Span<const int64_t> sizes);
 TensorShape ShapeWithRows(TensorShape shape, int64_t rows);
 
+inline tensorflow::DataType AccumType(tensorflow::DataType dtype) {
+  return dtype == tensorflow::DT_DOUBLE ? dtype : tensorflow::DT_FLOAT;
+}
+
 // A tensor whose first axis is the rows, and whose other axes are flattened.
 Matrix RowsOf(const Tensor& tensor);
 Matrix Reshaped(const Tensor& tensor, int64_t rows, int64_t cols);

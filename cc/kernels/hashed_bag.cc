@@ -65,9 +65,31 @@ TensorShape WithLastAxis(const TensorShape& shape, int64_t size) {
   return ShapeOf(sizes);
 }
 
-DataType AccumType(DataType dtype) {
-  return dtype == tensorflow::DT_DOUBLE ? dtype : tensorflow::DT_FLOAT;
-}
+// The `weights` of a call, locked if they are variables.
+class Pool {
+ public:
+  Pool(Call& call, DataType dtype) : input_(call, "weights", dtype), shape_(first().shape()) {
+    if (input_.tensors().size() == 1) return;
+    int64_t rows = 0;
+    for (const Tensor* shard : input_.tensors()) {
+      CheckShape("weights", *shard, ShapeWithRows(first().shape(), PoolShape(shard->shape()).rows));
+      shards_.push_back({shard->data(), rows});
+      rows += shard->dim_size(0);
+    }
+    shape_ = PoolShape(ShapeWithRows(first().shape(), rows));
+  }
+
+  PoolShape shape() const { return shape_; }
+  ConstMatrix rows() const { return Reshaped(first(), shape_.rows, shape_.block); }
+  const std::vector<Shard>& shards() const { return shards_; }
+
+ private:
+  const Tensor& first() const { return *input_.tensors()[0]; }
+
+  ReadableInput input_;
+  PoolShape shape_;
+  std::vector<Shard> shards_;
+};
 
 // The bags of one call, and the shape that they give the result.
 struct ShapedBags : Bags {
@@ -133,14 +155,14 @@ class HashedBag : public HashedBagKernel {
   void Run(Call& call) const override {
     ShapedBags bags(call, combiner_);
     bags.ReadWeights(call, dtype_);
-    const ReadableInput pool(call, "weights", dtype_);
-    const PoolLayout layout = hash_.LayoutOf(PoolShape(pool.tensor().shape()));
+    const Pool pool(call, dtype_);
+    const PoolLayout layout = hash_.LayoutOf(pool.shape());
     const Tensor& out = call.Output(0, WithLastAxis(bags.shape, layout.dim));
     const Tensor& winners =
         call.Output(1, {combiner_ == Combiner::kMax ? bags.count : 0, layout.dim});
-    call.backend().Run(PoolBagsArgs{bags, layout, RowsOf(pool.tensor()),
+    call.backend().Run(PoolBagsArgs{bags, layout, pool.rows(),
                                     Reshaped(out, bags.count, layout.dim),
-                                    static_cast<int64_t*>(winners.data())});
+                                    static_cast<int64_t*>(winners.data()), pool.shards()});
   }
 };
 
@@ -165,11 +187,10 @@ class HashedBagDots : public HashedBagKernel {
     Check(output_type(0) == AccumType(dtype_),
           "`Tdots` must be float64 for a float64 pool, and float32 for any other");
     const ShapedBags bags(call, combiner_);
-    const ReadableInput pool(call, "weights", dtype_);
-    const PoolLayout layout = hash_.LayoutOf(PoolShape(pool.tensor().shape()));
-    call.backend().Run(BagDotsArgs{bags, layout, RowsOf(pool.tensor()),
-                                   bags.ReadGrad(call, layout.dim),
-                                   call.Output(0, {bags.ids.values.size}).data()});
+    const Pool pool(call, dtype_);
+    const PoolLayout layout = hash_.LayoutOf(pool.shape());
+    call.backend().Run(BagDotsArgs{bags, layout, pool.rows(), bags.ReadGrad(call, layout.dim),
+                                   call.Output(0, {bags.ids.values.size}).data(), pool.shards()});
   }
 };
 
@@ -222,10 +243,12 @@ class HashedPositions : public Kernel {
 const Registration kHashedBagKernels[] = {
     {"Tso>HashedBag", Make<HashedBag>, {"padding_id"}},
     {"Tso>ResourceHashedBag", Make<HashedBag>, {"weights", "padding_id"}},
+    {"Tso>ShardedHashedBag", Make<HashedBag>, {"weights", "padding_id"}},
     {"Tso>HashedBagGrad", Make<HashedBagGrad>, {"pool_shape", "padding_id"}},
     {"Tso>HashedBagMaxGrad", Make<HashedBagMaxGrad>, {"pool_shape"}},
     {"Tso>HashedBagDots", Make<HashedBagDots>, {"padding_id"}},
     {"Tso>ResourceHashedBagDots", Make<HashedBagDots>, {"weights", "padding_id"}},
+    {"Tso>ShardedHashedBagDots", Make<HashedBagDots>, {"weights", "padding_id"}},
     {"Tso>BagSizes", Make<BagSizes>, {"padding_id"}},
     {"Tso>HashedPositions", Make<HashedPositions>, {"pool_shape", "padding_id"}},
 };

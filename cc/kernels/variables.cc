@@ -1,15 +1,36 @@
 #include "cc/kernels/variables.h"
 
+#include <set>
+
 #include "tensorflow/core/framework/resource_mgr.h"
 
 namespace tso::kernels {
 namespace {
 
-VariablePtr LookUp(Call& call, const char* name) {
-  const auto handle = call.Input(name, 0).scalar<tensorflow::ResourceHandle>();
+// An input that is no list counts as a list of one.
+std::pair<int, int> InputRange(Call& call, const char* name) {
+  int first, end;
+  ThrowIfError(call.context()->op_kernel().InputRange(name, &first, &end));
+  return {first, end};
+}
+
+VariablePtr LookUp(Call& call, const char* name, int place) {
+  const Tensor& input = call.context()->input(InputRange(call, name).first + place);
+  const auto handle = CheckRank(name, input, 0).scalar<tensorflow::ResourceHandle>();
   VariablePtr variable;
   ThrowIfError(tensorflow::LookupResource(call.context(), handle(), &variable));
   return variable;
+}
+
+// TensorFlow's own ops lock in the order of addresses too, so none can deadlock with ours.
+template <class Lock>
+std::vector<Lock> LockAll(const std::vector<VariablePtr>& variables) {
+  std::set<tensorflow::mutex*> mutexes;
+  for (const VariablePtr& variable : variables) mutexes.insert(variable->mu());
+  std::vector<Lock> locks;
+  locks.reserve(mutexes.size());
+  for (tensorflow::mutex* mutex : mutexes) locks.emplace_back(*mutex);
+  return locks;
 }
 
 void CheckContents(const char* name, tensorflow::Var& variable, tensorflow::DataType dtype) {
@@ -34,32 +55,31 @@ void Unshare(Call& call, Tensor& tensor) {
 
 }  // namespace
 
-ReadableInput::ReadableInput(Call& call, const char* name, tensorflow::DataType dtype)
-    : tensor_(&call.Input(name)) {
-  if (tensor_->dtype() != tensorflow::DT_RESOURCE) return;
-  variable_ = LookUp(call, name);
-  lock_.emplace(*variable_->mu());
-  CheckContents(name, *variable_, dtype);
-  tensor_ = variable_->tensor();
+ReadableInput::ReadableInput(Call& call, const char* name, tensorflow::DataType dtype) {
+  const auto [first, end] = InputRange(call, name);
+  if (const Tensor& input = call.context()->input(first);
+      input.dtype() != tensorflow::DT_RESOURCE) {
+    tensors_ = {&input};
+    return;
+  }
+  for (int place = 0; place < end - first; ++place) variables_.push_back(LookUp(call, name, place));
+  locks_ = LockAll<tensorflow::tf_shared_lock>(variables_);
+  for (const VariablePtr& variable : variables_) {
+    CheckContents(name, *variable, dtype);
+    tensors_.push_back(variable->tensor());
+  }
 }
 
 WritableVariables::WritableVariables(Call& call, const std::vector<Input>& inputs) {
-  std::vector<tensorflow::Var*> lock_order;
-  for (const auto& [name, dtype] : inputs) {
-    VariablePtr variable = LookUp(call, name);
+  for (const Input& input : inputs) {
+    VariablePtr variable = LookUp(call, input.name, input.place);
     for (size_t i = 0; i < variables_.size(); ++i) {
-      Check(variables_[i] != variable, "`", inputs[i].name, "` and `", name,
+      Check(variables_[i] != variable, "`", inputs[i].name, "` and `", input.name,
             "` must be distinct variables");
     }
-    lock_order.push_back(variable.get());
     variables_.push_back(std::move(variable));
   }
-  // TensorFlow's own ops lock in this order too, so none can deadlock with this one.
-  std::sort(lock_order.begin(), lock_order.end(),
-            [](auto* a, auto* b) { return a->mu() < b->mu(); });
-  locks_.reserve(lock_order.size());
-  for (tensorflow::Var* variable : lock_order) locks_.emplace_back(*variable->mu());
-
+  locks_ = LockAll<tensorflow::mutex_lock>(variables_);
   for (size_t i = 0; i < inputs.size(); ++i) {
     CheckContents(inputs[i].name, *variables_[i], inputs[i].dtype);
     Unshare(call, *variables_[i]->tensor());

@@ -4,7 +4,7 @@
 // every later read of the variable as a tensor copies all of it.
 #pragma once
 
-#include <optional>
+#include <vector>
 
 #include "cc/kernels/call.h"
 #include "tensorflow/core/framework/resource_var.h"
@@ -13,17 +13,17 @@ namespace tso::kernels {
 
 using VariablePtr = tensorflow::core::RefCountPtr<tensorflow::Var>;
 
-// An input that is a tensor, or a variable that no op may write while this object lives.
+// An input that is a tensor, or one or more variables that no op may write while this object lives.
 class ReadableInput {
  public:
   ReadableInput(Call& call, const char* name, tensorflow::DataType dtype);
 
-  const Tensor& tensor() const { return *tensor_; }
+  const std::vector<const Tensor*>& tensors() const { return tensors_; }
 
  private:
-  VariablePtr variable_;
-  std::optional<tensorflow::tf_shared_lock> lock_;
-  const Tensor* tensor_;
+  std::vector<VariablePtr> variables_;
+  std::vector<tensorflow::tf_shared_lock> locks_;
+  std::vector<const Tensor*> tensors_;
 };
 
 // Distinct variables that no other op may read or write while this object lives.
@@ -32,6 +32,7 @@ class WritableVariables {
   struct Input {
     const char* name;
     tensorflow::DataType dtype;
+    int place = 0;  // In an input that is a list.
   };
 
   WritableVariables(Call& call, const std::vector<Input>& inputs);

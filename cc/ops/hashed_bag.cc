@@ -99,6 +99,10 @@ REGISTER_OP("Tso>ResourceHashedBag").Input("weights: resource").TSO_LOOKUP;
 REGISTER_OP("Tso>HashedBagDots").Input("weights: T").TSO_DOTS;
 REGISTER_OP("Tso>ResourceHashedBagDots").Input("weights: resource").TSO_DOTS;
 
+// These read the row shards of a pool, which must all be on the op's device.
+REGISTER_OP("Tso>ShardedHashedBag").Input("weights: N * resource").Attr("N: int >= 1").TSO_LOOKUP;
+REGISTER_OP("Tso>ShardedHashedBagDots").Input("weights: N * resource").Attr("N: int >= 1").TSO_DOTS;
+
 REGISTER_OP("Tso>HashedBagGrad")
     .Input("grad: T")
     .Input("pool_shape: int64")

@@ -1,12 +1,11 @@
 // The kernels behind a C interface, for benchmark.py. Data is float32 and indices are int64.
 #include <cstdio>
 
+#include "cc/core/apply_rows.h"
 #include "cc/core/edge_softmax.h"
-#include "cc/core/ftrl.h"
 #include "cc/core/hashed_bag.h"
 #include "cc/core/messages.h"
 #include "cc/core/rank_attention.h"
-#include "cc/core/rowwise_adagrad.h"
 #include "cc/core/send_recv.h"
 #include "cc/core/stochastic_cast.h"
 #include "cuda/backend.h"
@@ -98,13 +97,18 @@ int64_t Dispatch(const std::string& op, const Tensor* t, Arena& arena, void* str
     backend->Run(
         PoolGradArgs{BagsOf(t[1], t[2]), LayoutOf(t[4], t[0].cols), t[0].floats(), allocate});
   } else if (op == "ftrl") {  // var, accum, linear, grad, indices
-    backend->Run(FtrlArgs{{t[0].floats(), t[1].floats(), t[2].floats()},
-                          t[3].floats(),
-                          t[4].indices(),
-                          {0.5, 0.25, 0.125, -0.5, 0}});
+    const RowUpdate update{UpdateRule::kFtrl,
+                           {0.5, 0, 0, 0, 0.25, 0.125, -0.5},
+                           t[0].floats(),
+                           {t[1].data, t[2].data}};
+    backend->Run(ApplyRowsArgs{update, t[3].floats(), t[4].indices()});
+  } else if (op == "adam") {  // var, momentum, velocity, grad, indices
+    const RowUpdate update{
+        UpdateRule::kAdam, {0.5, 1e-7, 0.9, 0.999}, t[0].floats(), {t[1].data, t[2].data}, true};
+    backend->Run(ApplyRowsArgs{update, t[3].floats(), t[4].indices()});
   } else if (op == "adagrad") {  // var, accum, grad, indices
-    const AdagradStep step{t[0].floats(), static_cast<float*>(t[1].data), 0.5, 1e-8, {}};
-    backend->Run(RowwiseAdagradArgs{step, t[2].floats(), t[3].indices()});
+    const RowUpdate update{UpdateRule::kRowwiseAdagrad, {0.5, 1e-8}, t[0].floats(), {t[1].data}};
+    backend->Run(ApplyRowsArgs{update, t[2].floats(), t[3].indices()});
   } else if (op == "rank" || op == "rank_input_grad") {  // x or grad, table, blocks, out
     backend->Run(RankAttentionArgs{TableOf(t[1]), t[0].floats(), t[2].floats(), op != "rank",
                                    t[3].floats()});

@@ -273,6 +273,28 @@ def ftrl(run: Kernels, scale: float) -> Iterator[Race]:
     yield Race("FTRL", 3, moved, ours, {"gather_and_scatter": gather_and_scatter})
 
 
+def adam(run: Kernels, scale: float) -> Iterator[Race]:
+    rows, count, width = int(2_000_000 * scale), int(200_000 * scale), 16
+    lr, epsilon, beta_1, beta_2 = 0.5, 1e-7, 0.9, 0.999  # As in torch_bridge.cu.
+    grad, indices = torch.randn(count, width), _zipf(count, rows)
+    our_state, their_state = torch.ones(2, 3, rows, width)
+
+    def ours() -> list[Tensor]:
+        run("adam", *our_state, grad, indices)
+        return list(our_state)
+
+    def gather_and_scatter() -> list[Tensor]:
+        unique, g = _summed_by_row(grad, indices)
+        var, momentum, velocity = their_state[:, unique]
+        momentum, velocity = momentum.lerp(g, 1 - beta_1), velocity.lerp(g * g, 1 - beta_2)
+        var = var.addcdiv(momentum, velocity.sqrt() + epsilon, value=-lr)
+        their_state[:, unique] = torch.stack([var, momentum, velocity])
+        return list(their_state)
+
+    moved = grad.nbytes + indices.nbytes + 24 * width * len(indices.unique())
+    yield Race("Adam", 2, moved, ours, {"gather_and_scatter": gather_and_scatter})
+
+
 def rowwise_adagrad(run: Kernels, scale: float) -> Iterator[Race]:
     rows, count, width = int(2_000_000 * scale), int(200_000 * scale), 64
     lr, epsilon = 0.5, 1e-8  # As in torch_bridge.cu.
@@ -369,6 +391,7 @@ WORKLOADS = {
         attention,
         hashed_bag,
         ftrl,
+        adam,
         rowwise_adagrad,
         rank_attention,
         stochastic_cast,

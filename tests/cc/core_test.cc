@@ -1,8 +1,8 @@
 #include <cmath>
 #include <vector>
 
+#include "cc/core/apply_rows.h"
 #include "cc/core/dtype.h"
-#include "cc/core/ftrl.h"
 #include "cc/core/hashing.h"
 #include "cc/core/philox.h"
 #include "cc/core/reducers.h"
@@ -71,9 +71,9 @@ TEST(ExtremesKeepNanAndTheFirstOfEquals) {
 }
 
 TEST(FtrlTakesTheWorkedStep) {
-  double var = 1, accum = 1, linear = 1;
-  FtrlStep<double>({0.001, 0, 0, -0.5, 0})(1, var, accum, linear);
-  EXPECT(std::abs(var - 0.291479) < 1e-6 && accum == 2, var);
+  double var = 1, state[kMaxSlots] = {1, 1};
+  FtrlRule<double, true>{{}, 0.001}(1, var, state);
+  EXPECT(std::abs(var - 0.291479) < 1e-6 && state[0] == 2, var);
 }
 
 TEST(ChunksAreTheWholePiecesOfLongRuns) {

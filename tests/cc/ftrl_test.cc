@@ -2,7 +2,7 @@
 #include <cmath>
 #include <map>
 
-#include "cc/core/ftrl.h"
+#include "cc/core/apply_rows.h"
 #include "tests/cc/arrays.h"
 
 namespace tso::testing {
@@ -10,7 +10,7 @@ namespace {
 
 double Initial(int64_t i, int slot) { return 0.25 + (i * 7 + slot * 3) % 16 / 16.0; }
 
-std::array<double, 3> Step(int64_t i, double g, const FtrlSettings& s) {
+std::array<double, 3> Step(int64_t i, double g, const RuleSettings& s) {
   const double var = Initial(i, 0), accum = Initial(i, 1),
                after = std::pow(accum + g * g, -s.lr_power);
   const double linear = Initial(i, 2) + g + 2 * s.l2_shrinkage * var -
@@ -23,7 +23,7 @@ std::array<double, 3> Step(int64_t i, double g, const FtrlSettings& s) {
 void CheckFtrl(DType dtype, int64_t rows, int64_t width, const Integers& indices, double lr_power,
                int64_t first_row = 0) {
   SetContext(Message(Name(dtype), ", width ", width, ", lr_power ", lr_power));
-  const FtrlSettings settings{0.5, 0.375, 0.25, lr_power, 0.125};
+  const RuleSettings settings{0.5, 0, 0, 0, 0.375, 0.25, lr_power, 0.125};
   const Array grad = Array::Random(dtype, indices.size(), width), index = Array::Of(indices);
   const Array state[] = {{dtype, rows, width}, {dtype, rows, width}, {dtype, rows, width}};
   std::map<int64_t, double> sums;
@@ -32,7 +32,9 @@ void CheckFtrl(DType dtype, int64_t rows, int64_t width, const Integers& indices
   const int64_t first = first_row * width, end = rows * width;
   RunTwice(
       [&](Backend& backend) {
-        backend.Run(FtrlArgs{{state[0], state[1], state[2]}, grad, index.indices(), settings});
+        const RowUpdate update{
+            UpdateRule::kFtrl, settings, state[0], {state[1].view.data, state[2].view.data}};
+        backend.Run(ApplyRowsArgs{update, grad, index.indices()});
       },
       {&state[0], &state[1], &state[2]},
       [&] {
@@ -75,7 +77,8 @@ TEST(FtrlWritesNothingIfAnIndexIsBad) {
   const Array var = random(), accum = random(), linear = random(), grad = random();
   for (int64_t bad : {int64_t{3}, int64_t{-1}, int64_t{1} << 32}) {
     const Array index = Array::Of({0, bad, 1});
-    ExpectError(FtrlArgs{{var, accum, linear}, grad, index.indices(), {1, 0, 0, -0.5, 0}},
+    const RowUpdate update{UpdateRule::kFtrl, {1}, var, {accum.view.data, linear.view.data}};
+    ExpectError(ApplyRowsArgs{update, grad, index.indices()},
                 Message("`indices[1]` = ", bad, " is not in [0, 3)"), {&var, &accum, &linear});
   }
 }

@@ -83,6 +83,16 @@ class Lookup {
     const Array out(dtype, num_bags, case_.dim), winners(DType::kInt64, num_bags, case_.dim);
     Run(PoolBagsArgs{bags, layout_, pool_, out, winners.data<int64_t>()}, {&out, &winners});
     ExpectClose(out, out_);
+    const std::vector<Shard> shards = Sharded();
+    const size_t digest = out.Digest() + winners.Digest();
+    Run(PoolBagsArgs{bags,
+                     layout_,
+                     {nullptr, dtype, case_.rows, case_.block},
+                     out,
+                     winners.data<int64_t>(),
+                     shards},
+        {&out, &winners});
+    EXPECT(out.Digest() + winners.Digest() == digest, "shards must give the bits of the whole");
 
     Rows grad;
     const AllocateRows allocate = grad.Allocator(dtype, case_.block);
@@ -102,6 +112,14 @@ class Lookup {
     Run(BagSizesArgs{bags, bag_of.data<int64_t>(), sizes.data<int64_t>()}, {&bag_of, &sizes});
     Run(PoolPositionsArgs{bags.ids, layout_, positions.data<int64_t>()}, {&positions});
     ExpectClose(dots, dots_);
+    Run(BagDotsArgs{bags,
+                    layout_,
+                    {nullptr, dtype, case_.rows, case_.block},
+                    grad_,
+                    dots.view.data,
+                    shards},
+        {&dots});
+    ExpectClose(dots, dots_);
     ExpectClose(bag_of, bag_of_);
     ExpectClose(sizes, sizes_);
     ExpectClose(positions, Doubles(positions_.begin(), positions_.end()));
@@ -110,6 +128,16 @@ class Lookup {
  private:
   bool Weighted() const { return case_.weighted_and_padded && case_.combiner != Combiner::kMax; }
   bool IsPadding(int64_t i) const { return case_.weighted_and_padded && ids_[i] == kPadding; }
+
+  // Copies of the elements in use, in three shards of which the second is empty.
+  std::vector<Shard> Sharded() {
+    const int64_t cut = case_.rows / 3, first_size = cut * case_.block;
+    parts_ = {{case_.dtype, cut, case_.block}, {case_.dtype, case_.rows - cut, case_.block}};
+    for (int64_t at : positions_) {
+      if (at >= 0) parts_[at >= first_size].Set(at < first_size ? at : at - first_size, pool_[at]);
+    }
+    return {{parts_[0].view.data, 0}, {nullptr, cut}, {parts_[1].view.data, cut}};
+  }
 
   void AddToGrad(int64_t position, double value) {
     Doubles& row = pool_grad_[position / case_.block];
@@ -152,6 +180,7 @@ class Lookup {
   Case case_;
   PoolLayout layout_;
   Array pool_, grad_;
+  std::vector<Array> parts_;
   Integers ids_, offsets_, positions_;
   Doubles weights_, out_, winners_, dots_, bag_of_, sizes_;
   std::map<int64_t, Doubles> pool_grad_;

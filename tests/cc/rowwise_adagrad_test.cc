@@ -1,7 +1,7 @@
 #include <cmath>
 #include <map>
 
-#include "cc/core/rowwise_adagrad.h"
+#include "cc/core/apply_rows.h"
 #include "tests/cc/arrays.h"
 
 namespace tso::testing {
@@ -16,8 +16,9 @@ void CheckAdagrad(DType dtype, int64_t rows, int64_t width, const Integers& indi
   // At this rate every new value lies in [1, 2), where a half type's values are evenly spaced.
   const double start = 1.5, spacing = dtype == DType::kFloat16 ? 0x1p-10 : 0x1p-7;
   const double lr = 0.25 / std::sqrt(std::max<int64_t>(width, 1));
-  const AdagradStep step{var, accum.data<float>(), lr, 0.25, {7, 9, 11}};
-  RunTwice([&](Backend& backend) { backend.Run(RowwiseAdagradArgs{step, grad, index.indices()}); },
+  const RowUpdate step{
+      UpdateRule::kRowwiseAdagrad, {lr, 0.25}, var, {accum.view.data}, false, 0, {7, 9, 11}};
+  RunTwice([&](Backend& backend) { backend.Run(ApplyRowsArgs{step, grad, index.indices()}); },
            {&var, &accum},
            [&] {
              for (int64_t i = first_row * width; i < var.size(); ++i) var.Set(i, start);
@@ -32,7 +33,7 @@ void CheckAdagrad(DType dtype, int64_t rows, int64_t width, const Integers& indi
     for (int64_t i = row * width; i < (row + 1) * width; ++i) total += sums[i] * sums[i] / width;
     expected_accum.push_back(total);
     for (int64_t i = row * width; i < (row + 1) * width; ++i) {
-      double expected = start - lr * sums[i] / (std::sqrt(total) + step.epsilon);
+      double expected = start - lr * sums[i] / (std::sqrt(total) + step.settings.epsilon);
       if (AccumOf(dtype) != dtype) {
         const double below = std::floor(expected / spacing), chance = expected / spacing - below;
         const double random = step.random(i / 4).words[i % 4] * 0x1p-32;
@@ -65,8 +66,10 @@ TEST(AdagradTakesEmptyInput) {
 TEST(AdagradWritesNothingIfAnIndexIsBad) {
   const Array var = Array::Random(DType::kBFloat16, 3, 2), accum(DType::kFloat32, 3, 1),
               index = Array::Of({0, 3, 1});
-  ExpectError(RowwiseAdagradArgs{{var, accum.data<float>(), 1, 0, {}}, var, index.indices()},
-              "`indices[1]` = 3 is not in [0, 3)", {&var, &accum});
+  ExpectError(
+      ApplyRowsArgs{
+          {UpdateRule::kRowwiseAdagrad, {1}, var, {accum.view.data}}, var, index.indices()},
+      "`indices[1]` = 3 is not in [0, 3)", {&var, &accum});
 }
 
 LARGE_TEST(AdagradReachesPastTwoToThe31) {

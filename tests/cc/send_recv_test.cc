@@ -70,7 +70,9 @@ TEST(SendRecvSplitsLongRuns) {
 }
 
 TEST(SendRecvTakesGroupedEdges) {
-  CheckEveryReduction(Grouped(WithInDegrees({0, 3, 1500, 0, 1}, 7)), DType::kFloat32, 8);
+  CheckEveryReduction(Grouped(WithInDegrees({0, 3, 40, 0, 1}, 7)), DType::kFloat32, 8);
+  // Adding a few values many times over piles float32's rounding up on one side.
+  CheckEveryReduction(Grouped(WithInDegrees({0, 3, 1500, 0, 1}, 7)), DType::kFloat64, 8);
   CheckEveryReduction(Grouped(WithInDegrees({0, 0}, 0)), DType::kFloat32, 8);
 }
 

@@ -73,6 +73,17 @@ class Calls(Draw):
 
     resource_hashed_bag_dots = hashed_bag_dots
 
+    def _sharded(self, call):
+        pool = call["weights"]
+        count = self.rng.integers(1, min(len(pool), 4) + 1)
+        return call | {"weights": np.split(pool, len(pool) * np.arange(1, count) // count)}
+
+    def sharded_hashed_bag(self):
+        return self._sharded(self.resource_hashed_bag())
+
+    def sharded_hashed_bag_dots(self):
+        return self._sharded(self.hashed_bag_dots())
+
     def bag_sizes(self):
         return self._bags()[0]
 
@@ -166,6 +177,14 @@ def hashed_bag_dots(weights, grad, **arguments):
 
 
 resource_hashed_bag, resource_hashed_bag_dots = hashed_bag, hashed_bag_dots
+
+
+def sharded_hashed_bag(weights, **arguments):
+    return hashed_bag(np.concatenate(weights), **arguments)
+
+
+def sharded_hashed_bag_dots(weights, **arguments):
+    return hashed_bag_dots(np.concatenate(weights), **arguments)
 
 
 def bag_sizes(**arguments):

@@ -129,5 +129,5 @@ def test_an_id_outside_the_table_is_named(combiner, bad):
 def test_python_refuses_what_it_can_see():
     with raises(ValueError, "`table` must have rank 2"):
         tso.embedding_bag([1.0], [[0]])
-    with raises(TypeError, "`ids` must be int32 or int64, but is string"):
+    with raises(TypeError, "`ids` must be integers, but is string"):
         tso.embedding_bag([[1.0]], [["a"]])

@@ -169,8 +169,8 @@ def test_bad_offsets_are_named(offsets, combiner, message):
         ({"combiner": "min"}, ValueError, "'sum', 'mean', 'sqrtn', 'max', 'single'"),
         ({"hash": "md5"}, ValueError, "'mix', 'linear'"),
         ({"hash": "linear", "seed": 1}, ValueError, "`seed` = 1 must be 0"),
-        ({"padding_id": 0.5}, TypeError, "`padding_id` must be int32 or int64"),
-        ({"padding_id": 2**63}, ValueError, "`padding_id` = 9223372036854775808"),
+        ({"padding_id": 0.5}, TypeError, "`padding_id` must be integers"),
+        ({"padding_id": 2**64}, ValueError, "`padding_id` = 18446744073709551616"),
         (
             {"per_id_weights": [[1.0]], "combiner": "max"},
             ValueError,

@@ -10,12 +10,14 @@ from tests.support import (
     assert_close,
     assert_config_round_trips,
     assert_equal,
+    int_input,
     normal,
     raises,
     to_numpy,
     traced,
+    warns_once,
 )
-from tf_sparse_ops.layers import EmbeddingBag, HashedFields
+from tf_sparse_ops.layers import EmbeddingBag, HashedEmbeddingBag, HashedFields
 
 SEEDS = [0, -2, 2**64 - 9]
 
@@ -110,10 +112,40 @@ def test_a_feature_may_have_an_unknown_rank():
     assert_equal(traced(lambda *given: layer(list(given)), *features, known_rank=False), expected)
 
 
+@pytest.mark.parametrize("num_shards", [1, 3])
+def test_given_weights_are_the_table_and_stay_out_of_the_config(rng, tmp_path, num_shards):
+    rows, ids = rng.normal(size=(500, 4)).astype(np.float32), np.arange(500)[:, None]
+    for given in rows, [rows]:
+        layer = EmbeddingBag(500, 4, weights=given, num_shards=num_shards)
+        assert_equal(layer(ids), rows)
+    assert len(str(layer.get_config())) < 1000
+    keras.Sequential([int_input(1), layer]).save(tmp_path / "model.keras")
+    assert_equal(keras.saving.load_model(tmp_path / "model.keras")(ids), rows)
+    with raises(ValueError, "`weights` must have shape (500, 3), but has shape (500, 4)"):
+        EmbeddingBag(500, 3, weights=rows)
+
+
+def test_a_large_table_starts_with_the_values_that_keras_gives():
+    for initializer in keras.initializers.RandomNormal(1, 2, 3), keras.initializers.Constant(0.1):
+        (layer := EmbeddingBag(2**16, 16, embeddings_initializer=initializer)).build()
+        assert_equal(layer.embeddings, initializer((2**16, 16)))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("kind", [EmbeddingBag, HashedEmbeddingBag])
+def test_pooling_a_whole_batch_into_one_vector_warns_once(kind):
+    ids, layer = np.arange(5), kind(30, 4)
+    layer(ids[:, None]), layer(ids, ids[:2]), kind(30, 4, "single")(ids)
+    with warns_once(r'`ids` has shape \(5,\).*combiner="single".*offsets'):
+        assert layer(ids).shape == layer(ids).shape == [4]
+    with warns_once(r"`ids` has shape \(None,\)"):
+        kind(30, 4)(int_input())
+
+
 def test_a_plain_table_takes_no_string_for_padding():
     with raises(TypeError, "`padding_id` must be an integer"):
         EmbeddingBag(9, 2, padding_id="0")
-    with raises(TypeError, "`padding_id` must be int32 or int64, but is string"):
+    with raises(TypeError, "`padding_id` must be integers, but is string"):
         tso.embedding_bag([[1.0]], [[0]], padding_id="0")
 
 
@@ -128,7 +160,7 @@ def test_output_shapes_can_be_asked_for():
     [
         ("sum", np.ones(3, int), ValueError, "`ids` must have shape [B, F]"),
         ("sum", tf.ragged.constant([[1], []]), TypeError, "put them in a list or dict"),
-        ("sum", {"age": np.ones(3)}, TypeError, "`ids['age']` must be int32 or int64"),
+        ("sum", {"age": np.ones(3)}, TypeError, "`ids['age']` must be integers"),
         ("sum", [np.ones((3, 1, 1), int)], ValueError, "`ids[0]` must have rank 2"),
         (
             "sum",

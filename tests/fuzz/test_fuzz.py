@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import os
 import zlib
 
@@ -24,7 +25,7 @@ DESCRIPTIONS = {op: module for module in MODULES for op in OPS if op in vars(mod
 CALLS_PER_OP = -(-int(os.environ.get("TSO_FUZZ_CALLS", 4800)) // len(OPS))
 SEED = int(os.environ.get("TSO_FUZZ_SEED", 0))
 CLEAR_ERRORS = tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError
-# In units of the largest result. The half types may be a step off, as Adagrad rounds at random.
+# In units of the largest result. The half types may be a step off, as steps round at random.
 TOLERANCES = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 1e-5, "float64": 1e-6}
 
 
@@ -37,18 +38,23 @@ def each_array(function, value):
 
 
 @functools.cache
-def variable_for(role, dtype, device):
+def variable_for(place, dtype, device):
     """Making a variable takes longer than the rest of a call."""
     return tf.Variable(np.zeros([], dtype), shape=tf.TensorShape(None))
 
 
 def variables_of(op, inputs, device):
+    """A variable, or a list of them, for each input that the op takes so."""
     arguments = op_def_registry.get("Tso>" + op.title().replace("_", "")).input_arg
     roles = [each.name for each in arguments if each.type == tf.resource.as_datatype_enum]
-    variables = {r: variable_for(r, inputs[r].dtype, device) for r in roles}
-    for role, variable in variables.items():
-        tf.raw_ops.AssignVariableOp(resource=variable.handle, value=tf.constant(inputs[role]))
-    return variables
+    places = itertools.count()
+
+    def holding(array):
+        variable = variable_for(next(places), array.dtype, device)
+        tf.raw_ops.AssignVariableOp(resource=variable.handle, value=tf.constant(array))
+        return variable
+
+    return {role: each_array(holding, inputs[role]) for role in roles}
 
 
 def assert_right(op, inputs, results):
@@ -76,16 +82,17 @@ def assert_right(op, inputs, results):
 def check_call(op, inputs, device, must_work):
     """Whether the op accepted the inputs."""
     variables = variables_of(op, inputs, device)
-    handles = {name: variable.handle for name, variable in variables.items()}
+    handles = tf.nest.map_structure(lambda variable: variable.handle, variables)
+    flat = tf.nest.flatten(list(variables.values()))
     try:
         outputs = getattr(raw_ops, f"tso_{op}")(**each_array(tf.constant, inputs) | handles)
     except CLEAR_ERRORS:
         if must_work:
             raise
-        for name, variable in variables.items():
-            assert variable.numpy().tobytes() == inputs[name].tobytes()
+        before = tf.nest.flatten([inputs[name] for name in variables])
+        assert [each.numpy().tobytes() for each in flat] == [each.tobytes() for each in before]
         return False
-    results = [v.read_value() for v in variables.values()] if outputs is None else outputs
+    results = [v.read_value() for v in flat] if outputs is None else outputs
     assert_right(op, inputs, tf.nest.flatten(results))
     return True
 

@@ -77,8 +77,8 @@ def test_sizes_may_be_unknown_and_known_ones_stay():
 def test_bad_input_is_named():
     with invalid("`dst_index[1]` = 2 is not in [0, 2)"):
         tso.edge_softmax([1.0, 1.0], [0, 2], out_size=2)
-    for bad in (-1, 2**40, 2**63 - 1):
-        with invalid(f"`dst_index[1]` = {bad} is not in [0, 1)"):
+    for bad, end in (-1, 1), (2**40, 2**31 - 1), (2**63 - 1, 2**31 - 1):
+        with invalid(f"`dst_index[1]` = {bad} is not in [0, {end})"):
             tso.edge_softmax([1.0, 1.0], [0, bad])
     with raises(ValueError, "`scores` must have shape (2,), but has shape (1,)"):
         tso.edge_softmax([1.0], [0, 0])

@@ -66,6 +66,22 @@ def test_goes_through_a_saved_model(tmp_path):
     assert_equal(tf.saved_model.load(tmp_path).send(graph, tf.constant(X)), SUMS)
 
 
+@pytest.mark.native("the messages come from Python")
+def test_habits_from_elsewhere_get_the_remedy():
+    with raises(TypeError, "write `Graph(edge_index[0], edge_index[1], num_nodes)`"):
+        tso.Graph(np.array([[0, 1], [1, 0]]), 2)
+
+    class Network(keras.Model):
+        def call(self, inputs):
+            return inputs[1].send_u_recv(inputs[0])
+
+    model, inputs = Network(), (tf.constant([[1.0], [2.0]]), tso.Graph([0, 1], [1, 0], 2))
+    with raises(ValueError, "Call `predict_on_batch`"):
+        model.predict(inputs, verbose=0)
+    assert_equal(model.predict_on_batch(inputs), [[2], [1]])
+    assert_equal(model.predict(tf.data.Dataset.from_tensors((inputs,)), verbose=0), [[2], [1]])
+
+
 def test_bad_input_is_named():
     with invalid("`dst_index[0]` = 1 is not in [0, 1)"):
         tso.Graph(SRC, DST, 3, 1)

@@ -68,7 +68,14 @@ def results():
     table = tf.Variable(tf.cast(x, tf.bfloat16))
     rows = tf.IndexedSlices(normal(rng, [len(skewed), 19], tf.bfloat16), tf.constant(skewed))
     tso.optimizers.RowwiseAdagrad(0.1, seed=1).apply([rows], [table])
-    yield "adagrad", table
+    yield "adagrad", table.read_value()
+    tso.optimizers.Adam(0.1).apply([rows], [table])
+    yield "adam", table
+    shards = [tf.Variable(part) for part in tf.split(x, 4)]
+    yield (
+        "shards",
+        both_ways(lambda w: tso.embedding_bag(shards, skewed, offsets, per_id_weights=w), weights),
+    )
     yield "plain bag", both_ways(lambda x: tso.embedding_bag(x, skewed, offsets), x)
     yield "cast", tso.stochastic_cast(weights, tf.bfloat16, [1, 2])
     table = np.stack(
@@ -95,7 +102,7 @@ def test_one_two_and_five_threads_give_the_same_bits(device):
     one, two, five = (
         json.loads(run_python(__file__, threads, device).stdout) for threads in (1, 2, 5)
     )
-    assert len(one) == 23
+    assert len(one) == 25
     assert one == two == five
 
 

@@ -9,7 +9,7 @@ import tf_sparse_ops as tso
 from tests.optim import reference
 from tests.support import assert_close, assert_equal, to_numpy
 from tf_sparse_ops import layers
-from tf_sparse_ops.optimizers import Ftrl, LossScaleOptimizer, RowwiseAdagrad
+from tf_sparse_ops.optimizers import Adagrad, Adam, Ftrl, LossScaleOptimizer, RowwiseAdagrad, Split
 
 
 @pytest.fixture(scope="module")
@@ -39,11 +39,19 @@ def assert_copies_agree(strategy, variables):
 @pytest.mark.parametrize(
     "make_optimizer",
     [
-        lambda: Ftrl(0.3, l1_regularization_strength=0.01),
-        lambda: RowwiseAdagrad(0.1, 0.1, loss_scale_factor=4.0),
-        pytest.param(lambda: LossScaleOptimizer(Ftrl(0.3)), marks=pytest.mark.slow),
+        lambda: Split(Adam(0.1, epsilon=0.01), keras.optimizers.SGD(0.1, momentum=0.5)),
+        *(
+            pytest.param(make, marks=pytest.mark.slow)
+            for make in (
+                lambda: Ftrl(0.3, l1_regularization_strength=0.01),
+                lambda: RowwiseAdagrad(0.1, 0.1, loss_scale_factor=4.0),
+                lambda: Adagrad(0.1, weight_decay=0.1),
+                lambda: LossScaleOptimizer(Ftrl(0.3)),
+                lambda: LossScaleOptimizer(Split(Ftrl(0.3, warm_start=True), Adagrad(0.1))),
+            )
+        ),
     ],
-    ids=["ftrl", "adagrad", "scaled"],
+    ids=["split", "ftrl", "rowwise", "adagrad", "scaled", "scaled_split"],
 )
 def test_fit_equals_one_device(rng, tmp_path, strategy, make_optimizer):
     ids, labels = rng.integers(30, size=(24, 3)), rng.normal(size=24)
@@ -61,6 +69,8 @@ def test_fit_equals_one_device(rng, tmp_path, strategy, make_optimizer):
 
     mirrored.save(tmp_path / "model.keras")
     assert_equal(keras.saving.load_model(tmp_path / "model.keras")(ids), mirrored(ids))
+    tso.checkpoint(single).restore(tso.checkpoint(mirrored).save(tmp_path / "c")).assert_consumed()
+    assert_equal(single(ids), mirrored(ids))
 
 
 def test_replicas_round_and_clip_alike_and_the_model_exports(rng, tmp_path, strategy):

@@ -204,6 +204,55 @@ def test_our_optimizers_work_in_a_stock_model_that_keras_compiles(keras_sees_a_g
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("make_late", [lambda: layers.EmbeddingBag(50, 2), lambda: None])
+def test_it_warns_where_keras_chooses_xla_before_our_layer_exists(keras_sees_a_gpu, make_late):
+    class Late(keras.Model):
+        def build(self, shape):
+            self.bag = make_late()
+            self.rows = None if self.bag else self.add_weight([50, 2])
+
+        def call(self, ids):
+            return self.bag(ids) if self.bag else tso.embedding_bag(self.rows, ids)
+
+    model, data = Late(), (np.array([[1, 1000]]), np.ones((1, 2)))
+    model.compile("sgd", "mse")
+    with pytest.warns(UserWarning, match="turns off the kernels.*jit_compile=False") as caught:
+        model.fit(*data, verbose=0)
+    assert sum("XLA" in str(each.message) for each in caught) == 1
+    model.compile("sgd", "mse", jit_compile=False)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="1000 is not in"):
+        model.fit(*data, verbose=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*whole table")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: layers.EmbeddingBag(11, 2, "mean", num_shards=2),
+        pytest.param(lambda: layers.HashedEmbeddingBag(40, 3, "max"), marks=pytest.mark.slow),
+        pytest.param(lambda: layers.HashedFields(40, 5, num_shards=2), marks=pytest.mark.slow),
+    ],
+    ids=["shards", "max", "fields"],
+)
+def test_lookups_in_both_branches_of_a_cond_compile(make):
+    def trained(compiled):
+        def step(ids):
+            with tf.GradientTape() as tape:
+                output = tf.cond(ids[0, 0] > 1, lambda: layer(ids), lambda: layer(ids[:, ::-1] + 1))
+                loss = tf.sin(output + 1)
+            optimizer.apply(tape.gradient(loss, layer.weights), layer.weights)
+
+        keras.utils.set_random_seed(0)
+        (layer := make()).build()
+        (optimizer := tso.optimizers.Adam(0.1)).build(layer.weights)
+        spec = tf.TensorSpec([None, 2], tf.int64)
+        step = tf.function(step, [spec], autograph=False, jit_compile=compiled)
+        step([[3, 4], [4, 9]]), step([[1, 5], [6, 6]])
+        return layer
+
+    assert_same_weights(trained(True), trained(False))
+
+
 def test_our_layers_keep_their_kernels_unless_asked(keras_sees_a_gpu):
     model = fitted(layers.HashedFields(999, 4, padding_id=0), Ftrl(0.3))
     assert not model.jit_compile

@@ -1,9 +1,22 @@
 """Random calls of the raw updates, and their right results. See tests/fuzz."""
 
 import numpy as np
+import tensorflow as tf
 
-from tests.fuzz.draw import Draw, reduce_rows
+from tests.fuzz.draw import Draw
 from tests.optim import reference
+
+CHOICES = {"rule": list(reference.RULES), "skip_zero_rows": [False, True]}
+_ADAM, _FTRL = [0.5, 0.75, 0.125], [0.5, 0.25, -0.5, 0.125]
+_SLOTS_AND_SETTINGS = {
+    "sgd": (0, []),
+    "adagrad": (1, [0.25]),
+    "rowwise_adagrad": (1, [0.25]),
+    "adam": (2, _ADAM),
+    "amsgrad": (3, _ADAM),
+    "ftrl": (2, _FTRL),
+    "warm_ftrl": (2, _FTRL),
+}
 
 
 class Calls(Draw):
@@ -12,6 +25,28 @@ class Calls(Draw):
             "var": self.floats(self.rows, self.width, dtype=dtype),
             "grad": self.floats(self.count, self.width, dtype=dtype),
             "indices": self.indices(self.rows, self.count),
+        }
+
+    def apply_rows(self):
+        rule, step = self.one_of(CHOICES["rule"]), self._sparse_step(self.dtype)
+        count, settings = _SLOTS_AND_SETTINGS[rule]
+        slots = list(abs(self.floats(count, self.rows, self.width, dtype=self.wide)))
+        if rule == "rowwise_adagrad":
+            slots = [abs(self.floats(self.rows, dtype=np.float32))]
+        indices = self.one_of([[step["indices"]], [step["indices"]], []])
+        grad = step["grad"] if indices else self.floats(self.rows, self.width)
+        grad[: self.one_of([0, 1])] = 0
+        return self.philox() | {
+            "var": step["var"],
+            "slots": slots,
+            "grad": grad.astype(self.one_of([self.dtype, self.wide])),
+            "indices": indices,
+            "lr": abs(self.floats(dtype=np.float64)),
+            "settings": np.array(settings, np.float64),
+            "decay": np.array(self.one_of([0, 0.125]), np.float64),
+            "T": tf.as_dtype(self.dtype),
+            "rule": rule,
+            "skip_zero_rows": self.one_of([False, True]),
         }
 
     def sparse_apply_ftrl(self):
@@ -32,9 +67,13 @@ class Calls(Draw):
 sparse_apply_ftrl = reference.ftrl
 
 
-def sparse_apply_rowwise_adagrad(var, accum, grad, indices, lr, epsilon, key, counter):
-    table = var.reshape(len(accum), -1 if var.size else 0).copy()
-    sums = reduce_rows(grad.reshape(len(indices), table.shape[1]), indices, len(accum))
-    accum = accum + (sums**2).sum(axis=1) / max(table.shape[1], 1)
-    table[indices] -= (lr * sums / (np.sqrt(accum)[:, None] + epsilon))[indices]
-    return table.reshape(var.shape), accum
+def apply_rows(var, slots, grad, indices, rule, key, counter, **options):
+    table = np.atleast_1d(var)
+    rows = indices[0] if indices else np.arange(len(table))
+    state = reference.apply_rows(rule, [table, *slots], grad, rows, **options)
+    return state[0].reshape(var.shape), *state[1:]
+
+
+def sparse_apply_rowwise_adagrad(var, accum, grad, indices, epsilon, **others):
+    options = {"settings": [epsilon], "skip_zero_rows": False} | others
+    return apply_rows(var, [accum], grad, [indices], "rowwise_adagrad", **options)

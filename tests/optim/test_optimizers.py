@@ -140,7 +140,7 @@ def test_a_training_step_makes_nothing_the_size_of_the_table(options, scaled):
         *graph.node,
         *(node for function in graph.library.function for node in function.node_def),
     ]
-    assert "Tso>SparseApplyFtrl" in {node.op for node in nodes}
+    assert "Tso>ApplyRows" in {node.op for node in nodes}
     shapes = [shape for node in nodes for shape in node.attr["_output_shapes"].list.shape]
     assert 1009 not in {dim.size for shape in shapes for dim in shape.dim}
 
@@ -159,7 +159,7 @@ def test_our_loss_scaling_skips_a_step_that_overflowed():
         ({}, {"embeddings_regularizer": "l2"}, "activity_regularizer", None),
         ({}, {"embeddings_constraint": "non_neg"}, "activity_regularizer", lambda x: x.clip(0)),
         ({"weight_decay": 0.5}, {}, "exclude_from_weight_decay", lambda x: x * 0.95**4),
-        ({"use_ema": True, "ema_momentum": 0.5}, {}, "MultiOptimizer", lambda x: x),
+        ({"use_ema": True, "ema_momentum": 0.5}, {}, "`Split`", lambda x: x),
         ({"gradient_accumulation_steps": 2}, {}, "a larger batch", lambda x: x),
     ],
     ids=["regularizer", "constraint", "decay", "ema", "accumulation"],
@@ -262,13 +262,13 @@ def test_a_learning_rate_of_zero_skips_the_step(wrap, sparse):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64"])
 @pytest.mark.parametrize("sparse", [False, True])
 def test_every_float_type_steps_and_a_zero_denominator_gives_zero(dtype, sparse):
-    table, grad = keras.Variable(np.ones((2, 1)), dtype=dtype), [[0.0], [2.0]]
+    table, grad = keras.Variable(np.ones((1, 2)), dtype=dtype), [[0.0, 2.0]]
     optimizer = tso.optimizers.Ftrl(0.25, initial_accumulator_value=0.0)
     optimizer.apply(
-        [slices([[0.0], [1.0], [1.0]], [0, 1, 1], table) if sparse else tf.cast(grad, dtype)],
+        [slices([[0.0, 1.0], [0.0, 1.0]], [0, 0], table) if sparse else tf.cast(grad, dtype)],
         [table],
     )
-    assert_equal(table, [[0], [0.75]])
+    assert_equal(table, [[0, 0.75]])
 
 
 def test_trains_stock_embeddings_and_plain_variables():

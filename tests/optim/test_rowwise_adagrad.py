@@ -107,7 +107,7 @@ def test_bad_input_is_named_and_changes_nothing():
     table = keras.Variable(np.ones((3, 1), np.float32))
     with invalid("`indices[1]` = 5 is not in [0, 3)"):
         RowwiseAdagrad().apply([tf.IndexedSlices(tf.ones([2, 1]), tf.constant([0, 5]))], [table])
-    with invalid("`lr` = -1 must be > 0"):
+    with invalid("`lr` = -1 must be >= 0"):
         RowwiseAdagrad(-1.0).apply([tf.ones([3, 1])], [table])
     assert_equal(table, np.ones((3, 1)))
     with raises(ValueError, "`epsilon` = -1.0 must be >= 0"):

@@ -21,6 +21,8 @@ READ_ON_HOST = {
     "key",
     "counter",
     "lr",
+    "settings",
+    "decay",
     "epsilon",
     "l1",
     "l2",

@@ -77,8 +77,7 @@ def test_private_names_of_tensorflow_and_keras_stay_in_one_module_which_checks_t
     with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
         mirrored = tf.Variable(1.0)
     owners = [keras.Sequential(), variable, variable.value, mirrored, *optimizers]
-    # RowwiseAdagrad has an attribute of its own by this name, which its checkpoints record.
-    theirs = {name for owner in owners for name in dir(owner)} - {"_accumulators"}
+    theirs = {name for owner in owners for name in dir(owner)}
     for module, tree in TREES.items():
         used = set(private_names(tree)) & theirs
         if module == ("compat",):

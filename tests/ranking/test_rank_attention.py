@@ -171,6 +171,7 @@ def test_a_bad_entry_is_named(row, message):
     [
         ({"max_rank": 2}, ValueError, "`max_rank` = 2 does not match"),
         ({"max_size": -1}, ValueError, "`max_size` = -1"),
+        ({"max_size": 2**31 - 1, "return_details": True}, ValueError, "`max_size` = 2147483647"),
         ({"x": [1.0]}, ValueError, "`x` must have rank 2"),
         ({"rank_offset": [[1, 1]]}, ValueError, "2 * max_rank + 1 columns"),
         ({"rank_offset": [[1, 1, 0]] * 2}, ValueError, "`rank_offset` must have shape (1, None)"),

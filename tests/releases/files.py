@@ -13,6 +13,7 @@ import tensorflow as tf
 import tf_sparse_ops as tso
 
 FOLDER = Path(__file__).parent.with_name("saved")
+NEXT_RELEASE = tso.__version__.partition(".dev")[0]
 
 
 def builder_of(version):
@@ -60,4 +61,4 @@ def write(builder, folder):
 
 
 if __name__ == "__main__":
-    write(builder_of(tso.__version__), FOLDER / tso.__version__)
+    write(builder_of(NEXT_RELEASE), FOLDER / NEXT_RELEASE)

@@ -31,7 +31,9 @@ def from_saved_model(folder):
 
 
 @pytest.mark.parametrize("load", [from_keras_file, from_checkpoint, from_saved_model])
-@pytest.mark.parametrize("folder", sorted(files.FOLDER.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "folder", sorted(files.FOLDER.glob("*.*.*[0-9]")), ids=lambda path: path.name
+)
 def test_a_file_gives_its_outputs_before_and_after_a_step(device, folder, load):
     if device != "CPU":
         pytest.skip("the outputs were recorded on a CPU")
@@ -45,10 +47,8 @@ def saved_classes(folder):
     return re.findall(r'"module": "(tf_sparse_ops[\w.]*)", "class_name": "(\w+)"', config)
 
 
-@pytest.mark.skipif("dev" in tso.__version__, reason="this version is not a release")
-def test_a_release_has_files_that_hold_every_layer_and_optimizer():
-    saved = {name for _, name in saved_classes(files.FOLDER / tso.__version__)}
-    assert saved >= {*tso.layers.__all__, *tso.optimizers.__all__}
+def test_a_release_has_its_files():
+    assert ".dev" in tso.__version__ or (files.FOLDER / tso.__version__).exists()
 
 
 def test_the_modules_that_old_files_and_pickles_name_can_be_imported():
@@ -60,7 +60,9 @@ def test_the_modules_that_old_files_and_pickles_name_can_be_imported():
     assert pickle.loads(b"ctf_sparse_ops.ops.graph\nGraph\n.") is tso.Graph
 
 
-def test_files_that_are_written_now_load_too(device, tmp_path):
-    files.write(files.builder_of("0.1.0"), folder := tmp_path / "0.1.0")
+def test_the_next_files_hold_every_layer_and_optimizer_and_load_too(device, tmp_path):
+    files.write(files.builder_of(files.NEXT_RELEASE), folder := tmp_path / files.NEXT_RELEASE)
+    saved = {name for _, name in saved_classes(folder)}
+    assert saved >= {*tso.layers.__all__, *tso.optimizers.__all__}
     for load in from_keras_file, from_checkpoint:
         test_a_file_gives_its_outputs_before_and_after_a_step(device, folder, load)

@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import keras
@@ -134,6 +135,16 @@ def raises(kind, text):
         assert forms.says(caught.value.message, text)
     else:
         assert text in str(caught.value)
+
+
+@contextlib.contextmanager
+def warns_once(pattern):
+    """Exactly one `UserWarning` is given, and it matches."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    (message,) = [str(each.message) for each in caught if each.category is UserWarning]
+    assert re.search(pattern, message), message
 
 
 def invalid(text):

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_sparse_ops._src import stand_ins
 from tf_sparse_ops._src.limits import MAX_SIZE
 from tf_sparse_ops._src.tensors import Size
 from tf_sparse_ops._src.types import TensorLike
@@ -34,6 +35,16 @@ def integer(name: str, value: Any, low: int = 0, high: int = MAX_SIZE) -> int:
 
 def int64(name: str, value: Any) -> int:
     return integer(name, value, -(2**63), 2**63 - 1)
+
+
+def hashed_id(name: str, value: Any) -> int:
+    """A uint64 is the int64 of the same bits."""
+    return (integer(name, value, -(2**63), 2**64 - 1) + 2**63) % 2**64 - 2**63
+
+
+def check_not_negative(name: str, value: float) -> None:
+    if not value >= 0:
+        raise ValueError(f"`{name}` = {value} must be >= 0")
 
 
 def unwrap(value: Any) -> Any:
@@ -94,19 +105,27 @@ def as_dtype(name: str, value: TensorLike, dtype: tf.DType) -> tf.Tensor:
     return tensor
 
 
-def as_indices(name: str, value: TensorLike, *, strings: bool = False) -> tf.Tensor:
+def as_indices(name: str, value: TensorLike, *, labels: bool = False) -> tf.Tensor:
+    """Any integers as int32 or int64. `labels` are only hashed or compared, so may be strings."""
     tensor = as_tensor(name, value)
-    if tensor.dtype in INDEX_TYPES or (strings and tensor.dtype == tf.string):
+    if tensor.dtype in INDEX_TYPES or (labels and tensor.dtype == tf.string):
         return tensor
+    if tensor.dtype == tf.uint64:
+        bits = tf.bitcast(tensor, tf.int64)
+        # As a negative number, an index past the range could pass for padding or for absence.
+        return bits if labels else tf.where(bits < 0, tf.int64.max, bits)
+    if tensor.dtype.is_integer:
+        return tf.cast(tensor, tf.int64)
     if tensor.shape.num_elements() == 0:
         return tf.zeros(tensor.shape, tf.int64)  # An empty list has no type of its own.
+    if stand_ins.may_stand_in(tensor):
+        return stand_ins.as_integers(name, tensor)
     advice = (
         '. Floats merge ids past 2^24, so use dtype="int64". A Keras model needs that in its '
         "`keras.Input`, and a `Sequential` has to start with one."
     )
     raise TypeError(
-        f"`{name}` must be int32 or int64, but is {tensor.dtype.name}"
-        + advice * tensor.dtype.is_floating
+        f"`{name}` must be integers, but is {tensor.dtype.name}" + advice * tensor.dtype.is_floating
     )
 
 
@@ -122,10 +141,10 @@ def as_size(name: str, value: TensorLike) -> Size:
 
 
 def as_index_pair(
-    names: tuple[str, str], first: TensorLike, second: TensorLike, *, strings: bool = False
+    names: tuple[str, str], first: TensorLike, second: TensorLike, *, labels: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Two lists of one length. `strings` applies to the first."""
-    first, second = as_indices(names[0], first, strings=strings), as_indices(names[1], second)
+    """Two lists of one length. `labels` applies to the first."""
+    first, second = as_indices(names[0], first, labels=labels), as_indices(names[1], second)
     check_rank(names[0], first, 1)
     check_shape(names[1], second, first.shape)
     return first, second

@@ -1,6 +1,7 @@
 """Every private name of TensorFlow and Keras that the package uses, checked at import."""
 
 import pkgutil
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,7 +49,15 @@ _register_read_only = _find(
 _require_members(
     "tensorflow.python.distribute.values:DistributedVariable", "_get_on_device_or_primary"
 )
+is_being_saved = _find("tensorflow.python.saved_model.save_context:in_save_context")
+_require_set_by(f"{_VARIABLES}:BaseResourceVariable.__init__", "_unique_id")
 _require_set_by("tensorflow.python.eager.backprop:_MockOp.__init__", "skip_input_indices")
+
+
+def is_branch_for_xla() -> bool:
+    """Whether this is a branch or a loop's body, in a function that XLA will compile."""
+    graph = tf.compat.v1.get_default_graph()
+    return getattr(graph, "is_control_flow_graph", False) and is_traced_for_xla()
 
 
 def is_traced_for_xla() -> bool:
@@ -65,6 +74,12 @@ def local_copy(variable: tf.Variable) -> tf.Variable:
     if isinstance(variable, tf.distribute.DistributedValues):
         return variable._get_on_device_or_primary()
     return variable
+
+
+def variable_id(variable: tf.Variable | keras.Variable) -> str:
+    """The same for a Keras variable and its value, and inside and outside a `tf.function`."""
+    name: str = (variable._value if isinstance(variable, keras.Variable) else variable)._unique_id
+    return name
 
 
 def is_sharded_variable(value: object) -> bool:
@@ -97,8 +112,17 @@ _require_members("keras:Layer", "_track_variable", "_trackable_children", "_look
 _require_members("keras:Layer", "_track_trackable")
 
 
-def add_to_weights(layer: keras.Layer, variable: keras.Variable) -> None:
-    layer._track_variable(variable)
+_require_set_by("keras.src.backend.common.variables:Variable.__init__", "_value")
+_can_be_batched = _find("keras.src.trainers.data_adapters.array_data_adapter:can_convert_arrays")
+
+
+def is_about_to_cut_into_batches() -> bool:
+    """Whether the caller is Keras, looking over the arrays given to `fit` or `predict`."""
+    return any(frame.f_code is _can_be_batched.__code__ for frame, _ in traceback.walk_stack(None))
+
+
+def add_to_variables(owner: keras.Layer | keras.Optimizer, variable: keras.Variable) -> None:
+    owner._track_variable(variable)
 
 
 def add_to_checkpoints(layer: keras.Layer, variable: keras.Variable, name: str) -> None:
@@ -125,22 +149,79 @@ class LayerWithHiddenState(keras.Layer):
 _require_members(
     "keras:Optimizer",
     "_all_reduce_sum_gradients",
+    "_apply_weight_decay",
     "_backend_apply_gradients",
-    "_backend_update_step",
     "_clip_gradients",
     "_get_variable_index",
+    "_overwrite_model_variables_with_average_value",
+    "_update_model_variables_moving_average",
     "_use_weight_decay",
+    "_var_key",
 )
-_require_set_by("keras.src.optimizers.base_optimizer:BaseOptimizer.__init__", "_iterations")
-_require_set_by("keras.optimizers:Ftrl.build", "_accumulators", "_linears")
+_require_members(
+    "keras:Variable", "_copy_trackable_to_cpu", "_restore_from_tensors", "_serialize_to_tensors"
+)
+_OPTIMIZER = "keras.src.optimizers.base_optimizer:BaseOptimizer"
+_require_set_by(f"{_OPTIMIZER}.__init__", "_iterations", "_learning_rate", "_trainable_variables")
+_require_set_by(
+    f"{_OPTIMIZER}.exclude_from_weight_decay",
+    "_exclude_from_weight_decay",
+    "_exclude_from_weight_decay_pattern",
+)
 
 
-def ftrl_state(optimizer: keras.optimizers.Ftrl, index: int) -> tuple[tf.Variable, tf.Variable]:
-    return optimizer._accumulators[index].value, optimizer._linears[index].value
+def trained_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
+    return list(optimizer._trainable_variables)
+
+
+def index_in(optimizer: keras.Optimizer, variable: tf.Variable | keras.Variable) -> int:
+    """It takes a replica's copy of the variable too."""
+    index: int = optimizer._get_variable_index(variable)
+    return index
+
+
+def has_fixed_rate(optimizer: keras.Optimizer) -> bool:
+    """False for a schedule or a function."""
+    return isinstance(optimizer._learning_rate, keras.Variable)
+
+
+def kept_from_decay(optimizer: keras.Optimizer) -> tuple[list[int] | None, str | None]:
+    """What `exclude_from_weight_decay` was given: places among the variables, and a pattern.
+
+    The places are `None` if some variables were given, but the optimizer is not built.
+    """
+    keys = getattr(optimizer, "_exclude_from_weight_decay", ())
+    pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
+    places = [i for i, each in enumerate(trained_by(optimizer)) if optimizer._var_key(each) in keys]
+    return None if keys and not optimizer.built else places, pattern and pattern.pattern
+
+
+class VariableWithSavedForm(keras.Variable):
+    """Lets a subclass choose the tensor that stands for it in a `tf.train.Checkpoint`."""
+
+    def _saved_form(self) -> tf.Tensor:
+        raise NotImplementedError
+
+    def _from_saved_form(self, saved: tf.Tensor) -> tf.Tensor:
+        raise NotImplementedError
+
+    def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
+        return {"VARIABLE_VALUE": self._saved_form()}
+
+    def _restore_from_tensors(self, restored: dict[str, tf.Tensor]) -> Any:
+        value = self._from_saved_form(restored["VARIABLE_VALUE"])
+        return super()._restore_from_tensors({"VARIABLE_VALUE": value})
+
+    def _copy_trackable_to_cpu(self, object_map: dict[Any, tf.Variable]) -> None:
+        with tf.device("CPU"):
+            if self in object_map:
+                object_map[self].assign(self._saved_form())
+            else:
+                object_map[self] = tf.Variable(self._saved_form())
 
 
 class StagedOptimizer(keras.Optimizer):
-    """Keras's optimizer, with our names for the stages that gradients go through, in order."""
+    """Keras's optimizer, with our names for the stages of a step. `update_step` must decay."""
 
     def _received(self, grad: Any, variable: Any) -> Any:
         raise NotImplementedError
@@ -148,15 +229,14 @@ class StagedOptimizer(keras.Optimizer):
     def _clipped(self, grads: Sequence[Any]) -> Sequence[Any]:
         raise NotImplementedError
 
-    def _accumulated(self, grad: Any, variable: Any) -> Any:
-        raise NotImplementedError
-
     def _summed_over_replicas(self, grads: Sequence[Any]) -> Sequence[Any]:
         raise NotImplementedError
 
-    def _index_of(self, variable: Any) -> int:
-        index: int = self._get_variable_index(variable)
-        return index
+    def _update_averages(self, variables: Sequence[Any]) -> None:
+        raise NotImplementedError
+
+    def _write_averages(self, variables: Sequence[Any]) -> None:
+        raise NotImplementedError
 
     def _decays(self, variable: Any) -> bool:
         return self.weight_decay is not None and self._use_weight_decay(variable)
@@ -175,13 +255,15 @@ class StagedOptimizer(keras.Optimizer):
     def _clip_gradients(self, grads: Sequence[Any]) -> Sequence[Any]:
         return self._clipped(grads)
 
-    def _backend_update_step(
-        self, grads: Sequence[Any], variables: Sequence[Any], learning_rate: tf.Tensor
-    ) -> None:
-        if self.gradient_accumulation_steps:
-            grads = list(map(self._accumulated, grads, variables))
-        super()._backend_update_step(grads, variables, learning_rate)
+    def _apply_weight_decay(self, variables: Sequence[Any]) -> None:
+        pass
 
     def _all_reduce_sum_gradients(self, grads_and_vars: Sequence[Any]) -> list[Any]:
         grads, variables = zip(*grads_and_vars, strict=True)
         return list(zip(self._summed_over_replicas(grads), variables, strict=True))
+
+    def _update_model_variables_moving_average(self, variables: Sequence[Any]) -> None:
+        self._update_averages(variables)
+
+    def _overwrite_model_variables_with_average_value(self, variables: Sequence[Any]) -> None:
+        self._write_averages(variables)

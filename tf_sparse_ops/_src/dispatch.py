@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from tf_sparse_ops._src.compat import is_traced_for_xla
+from tf_sparse_ops._src.keras_xla import warn_if_keras_chose_xla
 
 _Form = TypeVar("_Form")
 _ASKED_FOR = ContextVar("portable", default=False)
@@ -33,4 +34,9 @@ def portable() -> Iterator[None]:
 
 def choose(native: _Form, portable: _Form) -> _Form:
     """The one of the two that a call made now must use."""
-    return portable if _ASKED_FOR.get() or is_traced_for_xla() else native
+    if _ASKED_FOR.get():
+        return portable
+    if is_traced_for_xla():
+        warn_if_keras_chose_xla()
+        return portable
+    return native

@@ -1,13 +1,13 @@
 """What our Keras classes share."""
 
-import inspect
 from typing import Any, TypeVar, Unpack
 
 import keras
-import tensorflow as tf
 
-from tf_sparse_ops._src.compat import LayerWithHiddenState, in_symbolic_scope
+from tf_sparse_ops._src.compat import LayerWithHiddenState
 from tf_sparse_ops._src.dispatch import choose
+from tf_sparse_ops._src.keras_xla import note_consent
+from tf_sparse_ops._src.stand_ins import users_own_types
 from tf_sparse_ops._src.types import LayerOptions
 
 _Class = TypeVar("_Class", bound=type)
@@ -22,8 +22,6 @@ def serializable(cls: _Class) -> _Class:
 class KernelLayer(keras.layers.Layer):
     """A layer that runs one of our kernels."""
 
-    index_arguments: tuple[str, ...] = ()
-    """The arguments of `call` that are integers."""
     config_names: tuple[str, ...] = ()
     """The arguments of `__init__` that are kept, as they are, in attributes of their names."""
 
@@ -34,33 +32,18 @@ class KernelLayer(keras.layers.Layer):
     @property
     def supports_jit(self) -> bool:
         """Keras's default of XLA on a GPU must not replace the kernels unasked."""
-        return choose(native=self._jit_was_allowed, portable=True)
+        if allowed := choose(native=self._jit_was_allowed, portable=True):
+            note_consent(self)
+        return allowed
 
     @supports_jit.setter
     def supports_jit(self, value: bool) -> None:
         self._jit_was_allowed = value
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if in_symbolic_scope():
-            names = inspect.signature(self.call).parameters
-            args = (*map(self._as_stand_in, names, args), *args[len(names) :])
-            kwargs = {name: self._as_stand_in(name, value) for name, value in kwargs.items()}
-        return super().__call__(*args, **kwargs)
-
-    def _as_stand_in(self, name: str, value: Any) -> Any:
-        """To load a subclassed model, Keras traces it on floats, whatever it was built with."""
-
-        def as_integers(leaf: Any) -> Any:
-            is_float = isinstance(leaf, tf.Tensor) and leaf.dtype.is_floating
-            return tf.cast(leaf, tf.int64) if is_float else leaf
-
-        return (
-            keras.tree.map_structure(as_integers, value) if name in self.index_arguments else value
-        )
-
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         # Tracing the call gives a functional model the op's own shapes, types and errors.
-        return keras.Operation.compute_output_spec(self, *args, **kwargs)
+        with users_own_types():
+            return keras.Operation.compute_output_spec(self, *args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **{name: getattr(self, name) for name in self.config_names}}

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tf_sparse_ops._src.gradients import Gradient, values_of, with_values
-from tf_sparse_ops._src.spare_rows import spare_values, without_spare_rows
 from tf_sparse_ops._src.tensors import widen
 
 
@@ -15,18 +14,29 @@ def summed_over_replicas(grads: Sequence[Gradient]) -> list[Gradient]:
         return list(grads)
     # TensorFlow cannot exchange bfloat16.
     sent = [never_empty(with_values(grad, widen(values_of(grad)))) for grad in grads]
-    received = tf.distribute.get_replica_context().all_reduce("sum", sent)
-    return [without_spare_rows(grad) for grad in received]
+    received: list[Gradient] = tf.distribute.get_replica_context().all_reduce("sum", sent)
+    return received
 
 
 def never_empty(grad: Gradient) -> Gradient:
-    """TensorFlow crashes in exchanging a sparse gradient that has no rows on any replica."""
+    """Adds a row of zeros if need be: TensorFlow crashes in exchanging no rows at all."""
     if not (isinstance(grad, tf.IndexedSlices) and _has_other_replicas()):
         return grad
     missing = 1 - tf.minimum(tf.shape(grad.indices), 1)
-    spare = spare_values(tf.concat([missing, tf.shape(grad.values)[1:]], axis=0), grad.dtype)
+    zeros = tf.zeros(tf.concat([missing, tf.shape(grad.values)[1:]], axis=0), grad.dtype)
     indices = tf.concat([grad.indices, tf.zeros(missing, grad.indices.dtype)], axis=0)
-    return tf.IndexedSlices(tf.concat([grad.values, spare], axis=0), indices, grad.dense_shape)
+    return tf.IndexedSlices(tf.concat([grad.values, zeros], axis=0), indices, grad.dense_shape)
+
+
+def rows_of_all_replicas(rows: tf.IndexedSlices) -> tf.IndexedSlices:
+    """Exactly the rows that were given, for a step that even a row of zeros would move."""
+    marker = tf.constant([tf.int64.min], tf.int64)
+    indices = tf.concat([tf.cast(rows.indices, tf.int64), marker], axis=0)
+    zeros = tf.zeros(tf.concat([[1], tf.shape(rows.values)[1:]], axis=0), rows.dtype)
+    sent = tf.IndexedSlices(tf.concat([rows.values, zeros], axis=0), indices, rows.dense_shape)
+    (received,) = summed_over_replicas([sent])
+    real = received.indices != marker
+    return tf.IndexedSlices(received.values[real], received.indices[real], rows.dense_shape)
 
 
 def _has_other_replicas() -> bool:

@@ -19,4 +19,13 @@ def ensure_shape(tensor: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
 
 def widen(x: tf.Tensor) -> tf.Tensor:
     """`x` in the type that its sums are kept in."""
-    return tf.cast(x, tf.float32) if x.dtype in (tf.float16, tf.bfloat16) else x
+    return tf.cast(x, tf.float32) if is_half(x) else x
+
+
+def is_half(x: tf.Tensor) -> bool:
+    return tf.as_dtype(x.dtype) in (tf.float16, tf.bfloat16)
+
+
+def as_float64(value: float | tf.Tensor) -> tf.Tensor:
+    """`tf.cast` alone would round a Python number to float32 on the way."""
+    return tf.cast(tf.convert_to_tensor(value, dtype_hint=tf.float64), tf.float64)

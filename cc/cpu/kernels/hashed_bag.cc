@@ -21,8 +21,8 @@ class SumFold {
 
   static int64_t StateSize(int64_t dim) { return dim; }
 
-  SumFold(const PoolBagsArgs& args, uint32_t* buffer)
-      : args_(args), window_(args.bags.ids, args.layout, buffer) {}
+  SumFold(const PoolBagsArgs& args, const PoolRows& pool, uint32_t* buffer)
+      : args_(args), pool_(pool), window_(args.bags.ids, args.layout, buffer) {}
 
   HWY_NOINLINE void operator()(int64_t, int64_t begin, int64_t end, A* sums) {
     const Tag<T> d;
@@ -30,7 +30,7 @@ class SumFold {
     bool fresh = true;
     do {
       const SlotWindow::Ids ids = window_.Take(begin, end);
-      ForEachPiece<8>(args_.layout, args_.pool.template Row<T>(0), [&](const auto piece) HWY_ATTR {
+      ForEachPiece<8, T>(args_.layout, pool_, [&](const auto piece) HWY_ATTR {
         constexpr int kVectors = decltype(piece)::kVectors;
         Vec<T> totals[kVectors];
         for (int v = 0; v < kVectors; ++v) {
@@ -59,6 +59,7 @@ class SumFold {
 
  private:
   const PoolBagsArgs& args_;
+  const PoolRows& pool_;
   SlotWindow window_;
 };
 
@@ -71,8 +72,8 @@ class MaxFold {
   static int64_t StateSize(int64_t dim) { return 2 * dim; }
   static uint32_t SlotIn(A bits) { return BitCast<typename Format<A>::Bits>(bits); }
 
-  MaxFold(const PoolBagsArgs& args, uint32_t* buffer)
-      : args_(args), window_(args.bags.ids, args.layout, buffer) {}
+  MaxFold(const PoolBagsArgs& args, const PoolRows& pool, uint32_t* buffer)
+      : args_(args), pool_(pool), window_(args.bags.ids, args.layout, buffer) {}
 
   HWY_NOINLINE void operator()(int64_t, int64_t begin, int64_t end, A* bests) {
     const Tag<T> d;
@@ -81,7 +82,7 @@ class MaxFold {
     while (begin < end) {
       const SlotWindow::Ids ids = window_.Take(begin, end);
       if (ids.count == 0) continue;
-      ForEachPiece<1>(args_.layout, args_.pool.template Row<T>(0), [&](const auto piece) HWY_ATTR {
+      ForEachPiece<1, T>(args_.layout, pool_, [&](const auto piece) HWY_ATTR {
         Vec<T> best = fresh ? piece.Values(ids.slots) : LoadWide(bests + piece.first, piece.count);
         Vec<T> winner = fresh ? hn::BitCast(d, piece.Slots(ids.slots))
                               : LoadWide(winners + piece.first, piece.count);
@@ -117,35 +118,38 @@ class MaxFold {
 
  private:
   const PoolBagsArgs& args_;
+  const PoolRows& pool_;
   SlotWindow window_;
 };
 
 template <class T, class Fold, class Finish>
-void ReduceBags(Device& device, const PoolBagsArgs& args, const Runs& bags, Finish finish) {
+void ReduceBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags,
+                Finish finish) {
   const auto buffers = device.AllocatePerWorker<uint32_t>(SlotWindow::BufferSize(args.layout));
   ReduceRuns<Accum<T>>(
       device, bags, Fold::StateSize(args.layout.dim),
-      [&](int worker) HWY_ATTR { return Fold(args, buffers[worker]); }, finish);
+      [&](int worker) HWY_ATTR { return Fold(args, pool, buffers[worker]); }, finish);
 }
 
 }  // namespace
 
-void SumBags(Device& device, const PoolBagsArgs& args, const Runs& bags, const void* divisors) {
+void SumBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags,
+             const void* divisors) {
   VisitFloat(args.pool.dtype, [&](auto element) {
     using T = decltype(element);
     using A = Accum<T>;
-    ReduceBags<T, SumFold<T>>(device, args, bags, [&](int64_t bag, A* sums) HWY_ATTR {
+    ReduceBags<T, SumFold<T>>(device, args, pool, bags, [&](int64_t bag, A* sums) HWY_ATTR {
       const A divisor = divisors ? static_cast<const A*>(divisors)[bag] : 1;
       StoreQuotient(sums, divisor, args.out.Row<T>(bag), args.out.cols);
     });
   });
 }
 
-void MaxBags(Device& device, const PoolBagsArgs& args, const Runs& bags) {
+void MaxBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags) {
   VisitFloat(args.pool.dtype, [&](auto element) {
     using T = decltype(element);
     const int64_t dim = args.layout.dim, block = args.layout.block;
-    ReduceBags<T, MaxFold<T>>(device, args, bags, [&](int64_t bag, Accum<T>* bests) HWY_ATTR {
+    ReduceBags<T, MaxFold<T>>(device, args, pool, bags, [&](int64_t bag, Accum<T>* bests) HWY_ATTR {
       ConvertRow(bests, args.out.Row<T>(bag), dim);
       // PoolLayout::Position, without its division.
       for (int64_t col = 0, lane = 0; col < dim; ++col, lane = lane + 1 == block ? 0 : lane + 1) {
@@ -162,12 +166,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tso::cpu {
 
-void SumBags(Device& device, const PoolBagsArgs& args, const Runs& bags, const void* divisors) {
-  TSO_DISPATCH(SumBags)(device, args, bags, divisors);
+void SumBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags,
+             const void* divisors) {
+  TSO_DISPATCH(SumBags)(device, args, pool, bags, divisors);
 }
 
-void MaxBags(Device& device, const PoolBagsArgs& args, const Runs& bags) {
-  TSO_DISPATCH(MaxBags)(device, args, bags);
+void MaxBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags) {
+  TSO_DISPATCH(MaxBags)(device, args, pool, bags);
 }
 
 const Implement<PoolBagsArgs> kPoolBags(engine::Run);

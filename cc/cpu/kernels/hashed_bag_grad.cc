@@ -23,9 +23,9 @@ HWY_INLINE void ForEachId(SlotWindow window, int64_t begin, int64_t end, Visitor
 }
 
 template <class T>
-void DotIdsOf(Device& device, const BagDotsArgs& args, const uint32_t* bag_of) {
+void DotIdsOf(Device& device, const BagDotsArgs& args, const PoolRows& pool,
+              const uint32_t* bag_of) {
   const PoolLayout& layout = args.layout;
-  const T* pool = args.pool.Row<T>(0);
   auto* dots = static_cast<Accum<T>*>(args.dots);
   const auto buffers = device.AllocatePerWorker<uint32_t>(SlotWindow::BufferSize(layout));
   const auto dot_range = [&](int worker, int64_t begin, int64_t end) HWY_ATTR {
@@ -35,7 +35,7 @@ void DotIdsOf(Device& device, const BagDotsArgs& args, const uint32_t* bag_of) {
               [&](int64_t i, const uint32_t* slots) HWY_ATTR {
                 const T* grad = args.grad.Row<T>(bag_of[i]);
                 Vec<T> sum = hn::Zero(d);
-                ForEachPiece<1>(layout, pool, [&](const auto piece) HWY_ATTR {
+                ForEachPiece<1, T>(layout, pool, [&](const auto piece) HWY_ATTR {
                   piece.Prefetch(slots);
                   sum = hn::MulAdd(piece.Values(slots), LoadWide(grad + piece.first, piece.count),
                                    sum);
@@ -168,9 +168,9 @@ DensePoolGrad SumIntoPoolOf(Device& device, const IdGrads& grads) {
 
 }  // namespace
 
-void DotIds(Device& device, const BagDotsArgs& args, const uint32_t* bag_of) {
+void DotIds(Device& device, const BagDotsArgs& args, const PoolRows& pool, const uint32_t* bag_of) {
   VisitFloat(args.pool.dtype,
-             [&](auto element) { DotIdsOf<decltype(element)>(device, args, bag_of); });
+             [&](auto element) { DotIdsOf<decltype(element)>(device, args, pool, bag_of); });
 }
 
 DensePoolGrad SumIntoPool(Device& device, const IdGrads& grads) {
@@ -186,8 +186,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tso::cpu {
 
-void DotIds(Device& device, const BagDotsArgs& args, const uint32_t* bag_of) {
-  TSO_DISPATCH(DotIds)(device, args, bag_of);
+void DotIds(Device& device, const BagDotsArgs& args, const PoolRows& pool, const uint32_t* bag_of) {
+  TSO_DISPATCH(DotIds)(device, args, pool, bag_of);
 }
 
 DensePoolGrad SumIntoPool(Device& device, const IdGrads& grads) {

@@ -107,10 +107,27 @@ class SlotWindow {
 template <class T>
 using SlotTag = hn::RebindToUnsigned<Tag<T>>;
 
-template <class T, class Tile>
+// These two find one column of a pool's row.
+template <class T>
+struct WholeColumn {
+  const T* top;
+  int64_t block;
+
+  HWY_INLINE const T* operator()(uint32_t slot) const { return top + slot * block; }
+};
+
+template <class T>
+struct ShardedColumn {
+  PoolRows pool;
+  int64_t column;
+
+  HWY_INLINE const T* operator()(uint32_t slot) const { return pool.Row<T>(slot) + column; }
+};
+
+template <class T, class Tile, class Column = WholeColumn<T>>
 struct BlockPiece : Tile {
-  const T* pool_column;
-  int64_t block, slot_offset;
+  Column column;
+  int64_t slot_offset;
 
   HWY_INLINE void Prefetch(const uint32_t* slots) const {
     PrefetchTile(Start(slots + kPrefetchEntries), Tile::kVectors * kLanes<T>);
@@ -121,9 +138,7 @@ struct BlockPiece : Tile {
   HWY_INLINE auto Slots(const uint32_t* slots) const {
     return hn::Set(SlotTag<T>(), slots[slot_offset]);
   }
-  HWY_INLINE const T* Start(const uint32_t* slots) const {
-    return pool_column + slots[slot_offset] * block;
-  }
+  HWY_INLINE const T* Start(const uint32_t* slots) const { return column(slots[slot_offset]); }
 };
 
 // With blocks of one element, every lane has a slot of its own. Single loads keep more misses in
@@ -148,8 +163,31 @@ struct GatheredPiece : Tile<T, 1> {
   }
 };
 
+// Shards get two sizes of tile, which keeps the code for this rarer case short.
+template <int kVectors, class T, class Visitor>
+HWY_INLINE void ForEachShardPiece(const PoolLayout& layout, const PoolRows& pool, Visitor visit) {
+  for (int64_t first = 0, offset = 0; first < layout.dim;
+       first += layout.block, offset += SlotWindow::kStride) {
+    const int64_t width = std::min(layout.block, layout.dim - first);
+    int64_t col = 0;
+    if constexpr (kVectors > 1) {
+      for (; col + kVectors * kLanes<T> <= width; col += kVectors * kLanes<T>) {
+        visit(
+            BlockPiece<T, Tile<T, kVectors>, ShardedColumn<T>>{{first + col}, {pool, col}, offset});
+      }
+    }
+    for (; col < width; col += kLanes<T>) {
+      visit(BlockPiece<T, Tile<T, 1, int64_t>, ShardedColumn<T>>{
+          {first + col, width - col}, {pool, col}, offset});
+    }
+  }
+}
+
 template <int kMaxVectors, class T, class Visitor>
-HWY_INLINE void ForEachPiece(const PoolLayout& layout, const T* pool, Visitor visit) {
+HWY_INLINE void ForEachPiece(const PoolLayout& layout, const PoolRows& rows, Visitor visit) {
+  if (HWY_UNLIKELY(rows.shards))
+    return ForEachShardPiece<Min(kMaxVectors, 4), T>(layout, rows, visit);
+  const T* pool = rows.whole.Row<T>(0);
   const int64_t dim = layout.dim, block = layout.block;
   int64_t first = 0;
   for (; block == 1 && first + kLanes<T> <= dim; first += kLanes<T>) {
@@ -159,7 +197,8 @@ HWY_INLINE void ForEachPiece(const PoolLayout& layout, const T* pool, Visitor vi
     ForEachTile<T, kMaxVectors>(std::min(block, dim - first), [&](auto tile) HWY_ATTR {
       const T* pool_column = pool + tile.first;
       tile.first += first;
-      visit(BlockPiece<T, decltype(tile)>{tile, pool_column, block, number * SlotWindow::kStride});
+      visit(
+          BlockPiece<T, decltype(tile)>{tile, {pool_column, block}, number * SlotWindow::kStride});
     });
   }
 }

@@ -38,7 +38,8 @@ def stochastic_cast(
     Returns:
         A tensor of `dtype` with the shape of `x`.
     """
-    seed = arguments.as_indices("seed", seed)
+    seed = arguments.as_indices("seed", seed, labels=True)
+    arguments.check_dtype("seed", seed.dtype, arguments.INDEX_TYPES)
     arguments.check_shape("seed", seed, [2])
     key, counter = choose(native.key_and_counter, portable.key_and_counter)(seed)
     return stochastic_cast_with_key(x, dtype, key, counter, alg)

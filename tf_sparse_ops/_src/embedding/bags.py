@@ -36,13 +36,13 @@ class Bags(NamedTuple):
 
 
 def as_ids(name: str, value: TensorLike) -> tf.Tensor:
-    ids = arguments.as_indices(name, value, strings=True)
+    ids = arguments.as_indices(name, value, labels=True)
     return tf.strings.to_hash_bucket_fast(ids, 2**63 - 1) if ids.dtype == tf.string else ids
 
 
 def as_padding(padding_id: TensorLike) -> tf.Tensor:
     if isinstance(padding_id, int):
-        arguments.int64("padding_id", padding_id)
+        padding_id = arguments.hashed_id("padding_id", padding_id)
     padding = tf.cast(as_ids("padding_id", padding_id), tf.int64)
     arguments.check_rank("padding_id", padding, 0)
     return padding

@@ -45,7 +45,9 @@ def embedding_bag(
     rows = Table.of("table", table, ranks=(2,))
     arguments.check_rank("table", rows.shards[0], 2)
     bags = as_bags(ids, offsets, per_id_weights, combiner, rows.dtype, strings=False)
-    if not isinstance(padding_id, int | None):  # A string would be hashed, and match no row.
+    if isinstance(padding_id, int):
+        arguments.int64("padding_id", padding_id)
+    elif padding_id is not None:  # A string would be hashed, and match no row.
         padding_id = arguments.as_indices("padding_id", padding_id)
     width = rows.static_shape()[1] or 0
     lookup = bags.lookup(padding_id, combiner, dim=width, hash="none", seed=0)

@@ -20,8 +20,12 @@ def hashed_fields(
     combiner: str,
     padding_id: TensorLike | None,
     seed: int,
+    field_seeds: Sequence[int] | None,
 ) -> tf.Tensor:
-    """`[B, F, dim]`, where field `f` is `hashed_embedding_bag` with `seed + f`."""
+    """`[B, F, dim]`, where field `f` is `hashed_embedding_bag` with `seed + field_seeds[f]`.
+
+    `field_seeds` counts from 0 by default. A dict is taken in its own order.
+    """
     if isinstance(ids, tf.RaggedTensor | tf.SparseTensor):
         raise TypeError("ragged or sparse `ids` are one feature, so put them in a list or dict")
     if not isinstance(ids, Mapping | Sequence):
@@ -31,13 +35,13 @@ def hashed_fields(
                 f"`ids` must have shape [B, F] with F known, or be a list or dict of features, "
                 f"but has shape {ids.shape}"
             )
-        shifts = tf.constant([_id_shift(seed, field) for field in range(ids.shape[1])], tf.int64)
+        shifts = tf.constant(_id_shifts(seed, field_seeds, ids.shape[1]), tf.int64)
         shifted, padding = _keeping_padding(ids + shifts, lambda: ids, padding_id)
         return hashed_embedding_bag(
             pool, shifted[..., None], dim=dim, padding_id=padding, seed=seed
         )
 
-    names = sorted(ids) if isinstance(ids, Mapping) else range(len(ids))
+    names = list(ids) if isinstance(ids, Mapping) else range(len(ids))
     if not names:
         raise ValueError("`ids` must hold at least one feature")
     fields = [_as_ragged(f"ids[{name!r}]", ids[name], combiner) for name in names]
@@ -45,8 +49,9 @@ def hashed_fields(
     for name, field in zip(names[1:], fields[1:], strict=True):
         message = f"`ids[{name!r}]` must have as many rows as the first feature,"
         tf.debugging.Assert(field.nrows() == batch, [message, batch, "but has", field.nrows()])
+    shifts = _id_shifts(seed, field_seeds, len(fields))
     shifted, padding = _keeping_padding(
-        tf.concat([field.values + _id_shift(seed, f) for f, field in enumerate(fields)], axis=0),
+        tf.concat([field.values + shift for field, shift in zip(fields, shifts, strict=True)], 0),
         lambda: tf.concat([field.values for field in fields], axis=0),
         padding_id,
     )
@@ -63,12 +68,18 @@ def hashed_fields(
     return tf.ensure_shape(output, [fields[0].shape[0], len(fields), dim])
 
 
-def _id_shift(seed: int, field: int) -> int:
-    """What to add to an id so that its hash under `seed` is the one it has under `seed + field`.
+def _id_shifts(seed: int, field_seeds: Sequence[int] | None, count: int) -> list[int]:
+    """What to add to each field's ids so that their hash under `seed` is that under its own seed.
 
     The hash starts from `id * GOLDEN_RATIO + seed_key(seed)`, and an odd factor is invertible.
     """
-    return as_int64((seed_key(seed + field) - seed_key(seed)) * pow(GOLDEN_RATIO, -1, 2**64))
+    if field_seeds is not None and len(field_seeds) != count:
+        raise ValueError(f"`fields` has {len(field_seeds)} names, but `ids` has {count} features")
+    inverse = pow(GOLDEN_RATIO, -1, 2**64)
+    return [
+        as_int64((seed_key((seed + own) % 2**64) - seed_key(seed)) * inverse)
+        for own in field_seeds or range(count)
+    ]
 
 
 def _keeping_padding(

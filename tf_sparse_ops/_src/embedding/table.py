@@ -3,15 +3,23 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple, Self
 
+import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.compat import int64_shape, is_sharded_variable, watched_handle
+from tf_sparse_ops._src.compat import (
+    in_symbolic_scope,
+    int64_shape,
+    is_sharded_variable,
+    local_copy,
+    watched_handle,
+)
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.embedding.native import lookup as native
 from tf_sparse_ops._src.embedding.portable import lookup as portable
 from tf_sparse_ops._src.embedding.shards import Shards
 from tf_sparse_ops._src.embedding.specs import Lookup
+from tf_sparse_ops._src.tables import note_lookup
 from tf_sparse_ops._src.types import TensorLike
 
 
@@ -46,11 +54,20 @@ class Table(NamedTuple):
 
     def pool_bags(self, lookup: Lookup) -> tuple[tf.Tensor, tf.Tensor]:
         """The output and `max_indices`."""
-        if len(self.shards) == 1:
-            pool_bags = choose(native.pool_bags, portable.pool_bags)
-            return pool_bags(lookup, _readable(self.shards[0]), self.dtype)
-        shards = Shards([_readable(shard) for shard in self.shards], self.dtype)
-        return shards.pool_bags(lookup, self.shape())
+        sources = [_readable(shard) for shard in self.shards]
+        if len(sources) == 1:
+            return choose(native.pool_bags, portable.pool_bags)(lookup, sources[0], self.dtype)
+        # Only the kernel can read shards as one table, and only on its own device.
+        if choose(native=self._is_on_one_device(), portable=False):
+            return native.pool_shards(lookup, sources, self.dtype)
+        return Shards(sources, self.dtype).pool_bags(lookup, self.shape())
+
+    def _is_on_one_device(self) -> bool:
+        are_variables = all(isinstance(shard, tf.Variable) for shard in self.shards)
+        if not (are_variables and self.static_shape().is_fully_defined()):
+            return False
+        devices = {local_copy(shard).device for shard in self.shards}
+        return len(devices) == 1 and all(devices)
 
 
 def _is_shards(name: str, value: Any, ranks: Collection[int]) -> bool:
@@ -64,6 +81,8 @@ def _is_shards(name: str, value: Any, ranks: Collection[int]) -> bool:
 
 
 def _as_shard(name: str, value: TensorLike) -> tf.Tensor | tf.Variable:
+    if isinstance(value, tf.Variable | keras.Variable) and not in_symbolic_scope():
+        note_lookup(value)
     shard = arguments.unwrap(value)
     if not isinstance(shard, tf.Variable):
         shard = arguments.as_floats(name, shard)

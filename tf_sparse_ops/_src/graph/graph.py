@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src.compat import is_about_to_cut_into_batches
 from tf_sparse_ops._src.graph.edge_softmax import softmax_along
 from tf_sparse_ops._src.graph.edges import grouped, listed_edges
 from tf_sparse_ops._src.graph.send_recv import send_along
@@ -54,7 +55,20 @@ class Graph(_Arrays):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # This is how TensorFlow, Keras and pickle put a NamedTuple back together.
         if len(args) + len(kwargs) == len(cls._fields):
+            if args and isinstance(args[0], bool) and is_about_to_cut_into_batches():
+                raise ValueError(
+                    "Given tensors, Keras's `fit`, `evaluate` and `predict` cut each into batches, "
+                    "which would tear a `Graph` apart. Call `predict_on_batch`, `test_on_batch` or "
+                    "`train_on_batch`, or pass `tf.data.Dataset.from_tensors(...)` of the same."
+                )
             return super().__new__(cls, *args, **kwargs)
+        try:
+            inspect.signature(_group).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(
+                f"`Graph` takes `src_index`, `dst_index` and `num_src`: {error}. For PyG's `[2, "
+                "E]` array, write `Graph(edge_index[0], edge_index[1], num_nodes)`."
+            ) from None
         return super().__new__(cls, *_group(*args, **kwargs))
 
     @classmethod

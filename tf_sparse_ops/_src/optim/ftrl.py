@@ -11,12 +11,12 @@ from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.compat import local_copy
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.optim import native
-from tf_sparse_ops._src.optim.portable import ftrl as portable
-from tf_sparse_ops._src.optim.specs import FtrlSettings
-from tf_sparse_ops._src.replicas import summed_over_replicas
+from tf_sparse_ops._src.optim.portable import apply_rows as portable
+from tf_sparse_ops._src.optim.specs import Step
+from tf_sparse_ops._src.replicas import rows_of_all_replicas
 from tf_sparse_ops._src.types import TensorLike, Variable
 
-FTRL_TYPES = (tf.float32, tf.float64)
+_TYPES = (tf.float32, tf.float64)
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<=": operator.le}
 
 
@@ -58,31 +58,27 @@ def sparse_apply_ftrl(
     indices = arguments.as_indices("indices", indices)
     grad = arguments.as_dtype("grad", grad, var.dtype)
     arguments.check_gradient_rows(grad, indices, var)
-    settings = FtrlSettings(
-        _setting("lr", lr, ">", var.dtype),
+    rate = _setting("lr", lr, ">", var.dtype)
+    settings = (
         _setting("l1", l1, ">=", var.dtype),
         _setting("l2", l2, ">=", var.dtype),
         _setting("lr_power", lr_power, "<=", var.dtype),
         _setting("l2_shrinkage", l2_shrinkage, ">=", var.dtype),
     )
-    state = var, accum, linear
+    state, step = (var, accum, linear), Step("ftrl", rate, settings)
     if not isinstance(var, tf.distribute.DistributedValues):
-        _step(state, grad, indices, settings)
-    elif tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context():
-        rows = tf.IndexedSlices(grad, indices, tf.constant(var.shape.as_list(), tf.int64))
-        (rows,) = summed_over_replicas([rows])
-        _step(state, rows.values, rows.indices, settings)
+        _apply(state, tf.IndexedSlices(grad, indices), step)
+        return
+    rows = tf.IndexedSlices(grad, indices, tf.constant(var.shape.as_list(), tf.int64))
+    if tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context():
+        _apply(state, rows_of_all_replicas(rows), step)
     else:
-        var.distribute_strategy.extended.update(
-            var, lambda _: _step(state, grad, indices, settings)
-        )
+        var.distribute_strategy.extended.update(var, lambda _: _apply(state, rows, step))
 
 
-def _step(
-    state: Sequence[tf.Variable], grad: tf.Tensor, indices: tf.Tensor, settings: FtrlSettings
-) -> None:
-    step = choose(native.sparse_apply_ftrl, portable.sparse_apply_ftrl)
-    step([local_copy(slot) for slot in state], grad, indices, settings)
+def _apply(state: Sequence[tf.Variable], rows: tf.IndexedSlices, step: Step) -> None:
+    apply = choose(native.sparse_apply_ftrl, portable.sparse_apply_ftrl)
+    apply([local_copy(variable) for variable in state], rows, step)
 
 
 def _checked_state(**given: tf.Variable) -> list[tf.Variable]:
@@ -91,7 +87,7 @@ def _checked_state(**given: tf.Variable) -> list[tf.Variable]:
         variable = arguments.unwrap(value)
         if not isinstance(variable, tf.Variable):
             raise TypeError(f"`{name}` must be a variable, but is a {type(value).__name__}")
-        arguments.check_dtype(name, variable.dtype, FTRL_TYPES)
+        arguments.check_dtype(name, variable.dtype, _TYPES)
         arguments.check_has_rows(name, variable)
         for earlier_name, earlier in state.items():
             if variable is earlier:

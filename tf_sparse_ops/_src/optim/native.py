@@ -4,26 +4,38 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tf_sparse_ops._src.gradients import Gradient, values_of
 from tf_sparse_ops._src.library import raw_ops
-from tf_sparse_ops._src.optim.specs import FtrlSettings
+from tf_sparse_ops._src.optim.specs import Step
+from tf_sparse_ops._src.tensors import as_float64
 
 
-def sparse_apply_ftrl(
-    state: Sequence[tf.Variable], grad: tf.Tensor, indices: tf.Tensor, settings: FtrlSettings
-) -> None:
-    raw_ops.tso_sparse_apply_ftrl(*(slot.handle for slot in state), grad, indices, *settings)
-
-
-def sparse_apply_rowwise_adagrad(
-    var: tf.Variable,
-    accum: tf.Variable,
-    grad: tf.Tensor,
-    indices: tf.Tensor,
-    lr: tf.Tensor,
-    epsilon: float,
-    key: tf.Tensor,
-    counter: tf.Tensor,
-) -> None:
-    raw_ops.tso_sparse_apply_rowwise_adagrad(
-        var.handle, accum.handle, grad, indices, lr, epsilon, key, counter
+def apply_rows(state: Sequence[tf.Variable], grad: Gradient, step: Step) -> None:
+    """`state` is the variable, and then its slots."""
+    var, *slots = state
+    raw_ops.tso_apply_rows(
+        var.handle,
+        [slot.handle for slot in slots],
+        values_of(grad),
+        [grad.indices] if isinstance(grad, tf.IndexedSlices) else [],
+        as_float64(step.lr),
+        tf.convert_to_tensor(
+            [each if isinstance(each, float) else as_float64(each) for each in step.settings],
+            tf.float64,
+        ),
+        as_float64(step.decay),
+        _words(step.key),
+        _words(0, step.stream),
+        T=var.dtype,
+        rule=step.rule,
+        skip_zero_rows=step.skip_zero_rows,
     )
+
+
+def sparse_apply_ftrl(state: Sequence[tf.Variable], grad: tf.IndexedSlices, step: Step) -> None:
+    handles = (variable.handle for variable in state)
+    raw_ops.tso_sparse_apply_ftrl(*handles, grad.values, grad.indices, step.lr, *step.settings)
+
+
+def _words(*numbers: int | tf.Tensor) -> tf.Tensor:
+    return tf.bitcast(tf.convert_to_tensor(numbers, tf.int64), tf.uint64)

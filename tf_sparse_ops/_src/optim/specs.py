@@ -1,15 +1,21 @@
-"""What both forms of the updates take."""
+"""What both forms of an update take."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
 
-class FtrlSettings(NamedTuple):
-    """The step is computed in the type of `lr`."""
+class Step(NamedTuple):
+    """One step of a rule of cc/core/update_rules.h on one variable."""
 
+    rule: str
     lr: tf.Tensor
-    l1: float | tf.Tensor
-    l2: float | tf.Tensor
-    lr_power: float | tf.Tensor
-    l2_shrinkage: float | tf.Tensor
+    settings: Sequence[float | tf.Tensor] = ()
+    """The rule's own, in the order of cc/kernels/apply_rows.cc."""
+    skip_zero_rows: bool = False
+    decay: float | tf.Tensor = 0.0
+    """The share of its value that a row loses before it steps."""
+    key: int | tf.Tensor = 0
+    stream: int | tf.Tensor = 0
+    """With `key`, an int64 that picks the random words which round a half type."""

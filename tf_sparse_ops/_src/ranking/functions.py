@@ -9,8 +9,9 @@ import tensorflow as tf
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.graph.send_recv import send_u_recv
-from tf_sparse_ops._src.limits import MAX_RANK
+from tf_sparse_ops._src.limits import MAX_RANK, MAX_SIZE
 from tf_sparse_ops._src.ranking import native, portable
+from tf_sparse_ops._src.stock.checks import require
 from tf_sparse_ops._src.tensors import num_rows
 from tf_sparse_ops._src.types import TensorLike
 
@@ -109,7 +110,7 @@ def make_rank_offset(page_ids: TensorLike, ranks: TensorLike, max_rank: int) -> 
         int32 `[N, 2 max_rank + 1]`, with -1 for what is absent.
     """
     max_rank = arguments.integer("max_rank", max_rank, 1, MAX_RANK)
-    pages, ranks = arguments.as_index_pair(("page_ids", "ranks"), page_ids, ranks, strings=True)
+    pages, ranks = arguments.as_index_pair(("page_ids", "ranks"), page_ids, ranks, labels=True)
     if pages.dtype == tf.string:
         pages = tf.unique(pages).idx
     return choose(native.make_rank_offset, portable.make_rank_offset)(pages, ranks, max_rank)
@@ -150,6 +151,11 @@ def _details(
     own_rank = table[:, :1]
     used = tf.reshape((own_rank >= 1) & (table[:, 1::2] >= 1), [-1])
     neighbours = tf.where(used, tf.reshape(table[:, 2::2], [-1]), 0)
+    message = f"`max_size` = {max_size} must be below {MAX_SIZE} / `max_rank`, which is {{pairs}}"
+    if isinstance(pairs, int) and max_size * pairs >= MAX_SIZE:
+        raise ValueError(message.format(pairs=pairs))
+    with require(max_size * pairs < MAX_SIZE, message, pairs=pairs):
+        x = tf.identity(x)
     # Absent pairs go to one more row, since XLA needs the number of edges to be fixed.
     places = tf.where(used, tf.range(num_rows(used), dtype=tf.int64), rows * pairs)
     gathered = send_u_recv(x, neighbours, places, out_size=rows * pairs + 1)[:-1]

@@ -50,8 +50,6 @@ class RankAttention(KernelLayer):
         `[N, units]`.
     """
 
-    index_arguments = ("rank_offset", "page_ids", "ranks")
-
     def __init__(
         self,
         units: int,

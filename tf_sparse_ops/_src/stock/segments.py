@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tf_sparse_ops._src.compat import is_branch_for_xla, is_traced_for_xla
 from tf_sparse_ops._src.tensors import Size, ensure_shape, num_rows
 
 
@@ -22,7 +23,14 @@ def with_rows_like(matrix: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
 
 
 def numbers(count: Size) -> tf.Tensor:
-    return tf.range(count, dtype=tf.int64)
+    if isinstance(count, int) or not is_traced_for_xla():
+        return tf.range(count, dtype=tf.int64)
+    return tf.cast(tf.range(_narrowed_for_xla(count)), tf.int64)
+
+
+def _narrowed_for_xla(size: Size) -> Size:
+    """A size that XLA learns only as it runs, such as that of a branch's result, must be int32."""
+    return tf.cast(size, tf.int32) if is_traced_for_xla() else size
 
 
 def replace(values: tf.Tensor, where: tf.Tensor, by: float) -> tf.Tensor:
@@ -45,7 +53,10 @@ def reduced(
 ) -> tf.Tensor:
     if isinstance(size, int) and size > 0:
         return reduce(rows, segments, size)
-    return reduce(rows, segments, tf.maximum(size, 1))[:size]  # XLA refuses to have no segments.
+    # XLA refuses to have no segments, and in a branch it cannot differentiate a slice of them.
+    size = _narrowed_for_xla(size)
+    padded = reduce(rows, segments, tf.maximum(size, 1))
+    return tf.gather(padded, numbers(size)) if is_branch_for_xla() else padded[:size]
 
 
 def sums(rows: tf.Tensor, segments: tf.Tensor, size: Size) -> tf.Tensor:
@@ -80,4 +91,5 @@ def first_equal(keys: tf.Tensor) -> tf.Tensor:
     size, order = num_rows(keys), tf.cast(tf.argsort(keys), tf.int64)
     ordered = tf.gather(keys, order)
     run = tf.cumsum(tf.cast(ordered != tf.concat([ordered[:1], ordered[:-1]], 0), tf.int64))
-    return sums(tf.gather(tf.math.unsorted_segment_min(order, run, size), run), order, size)
+    first = reduced(tf.math.unsorted_segment_min, order, run, size)
+    return sums(tf.gather(first, run), order, size)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Unpack
+from typing import Any, Unpack
 
+import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
@@ -39,6 +41,7 @@ class EmbeddingBag(BagLayer):
         embeddings_regularizer: Likewise. It touches the whole table at every step.
         embeddings_constraint: Likewise. It touches the whole table at every step.
         num_shards: How many weights the rows are divided among, for several parameter servers.
+        weights: `[input_dim, output_dim]`: rows to start from. They stay out of the config.
         **kwargs: The options of every Keras layer, such as `name`.
 
     Call arguments:
@@ -62,6 +65,8 @@ class EmbeddingBag(BagLayer):
         embeddings_regularizer: Regularizer = None,
         embeddings_constraint: Constraint = None,
         num_shards: int = 1,
+        *,
+        weights: TensorLike | None = None,
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         input_dim = arguments.integer("input_dim", input_dim, 1, MAX_TABLE_ROWS)
@@ -72,6 +77,15 @@ class EmbeddingBag(BagLayer):
             (input_dim, output_dim), output_dim, combiner, padding_id, options, num_shards, **kwargs
         )
         self.input_dim = input_dim
+        self._given_rows = None if weights is None else _as_matrix(weights, (input_dim, output_dim))
+        if weights is not None:
+            self.build()
+            self._given_rows = None
+
+    def _initializer_of(self, span: range) -> Any:
+        if (rows := self._given_rows) is None:
+            return super()._initializer_of(span)
+        return lambda shape, dtype: tf.cast(rows[span.start : span.stop], dtype)
 
     def call(
         self,
@@ -79,6 +93,7 @@ class EmbeddingBag(BagLayer):
         offsets: TensorLike | None = None,
         per_id_weights: BagsLike | None = None,
     ) -> tf.Tensor | tf.RaggedTensor:
+        self._warn_of_one_bag(ids, offsets)
         output = embedding_bag(
             self.embeddings,
             ids,
@@ -88,3 +103,14 @@ class EmbeddingBag(BagLayer):
             padding_id=self.padding_id,
         )
         return tf.cast(output, self.compute_dtype)
+
+
+def _as_matrix(weights: Any, shape: tuple[int, int]) -> npt.NDArray[Any]:
+    """Like `Embedding`, it takes the matrix in a list of one too."""
+    is_wrapped = (
+        isinstance(weights, list | tuple) and len(weights) == 1 and np.ndim(weights[0]) == 2
+    )
+    matrix = np.asarray(weights[0] if is_wrapped else weights)
+    if matrix.shape != shape:
+        raise ValueError(f"`weights` must have shape {shape}, but has shape {matrix.shape}")
+    return matrix

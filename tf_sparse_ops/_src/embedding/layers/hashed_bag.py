@@ -84,6 +84,7 @@ class HashedEmbeddingBag(BagLayer):
         offsets: TensorLike | None = None,
         per_id_weights: BagsLike | None = None,
     ) -> tf.Tensor | tf.RaggedTensor:
+        self._warn_of_one_bag(ids, offsets)
         output = hashed_embedding_bag(
             self.embeddings,
             ids,

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import copy
-import random
+import warnings
 from typing import Any, Unpack
 
 import keras
-import numpy as np
+import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.compat import add_to_checkpoints, add_to_weights
+from tf_sparse_ops._src.compat import add_to_checkpoints, add_to_variables
+from tf_sparse_ops._src.embedding.layers import initial_rows
 from tf_sparse_ops._src.embedding.layers.padding_mask import PaddingMask
 from tf_sparse_ops._src.embedding.specs import COMBINERS
 from tf_sparse_ops._src.kernel_layer import KernelLayer, weight_config
 from tf_sparse_ops._src.limits import MAX_TABLE_ROWS
+from tf_sparse_ops._src.tables import note_layer_table
 from tf_sparse_ops._src.types import LayerOptions, Shape, TensorLike
 
 PaddingId = int | str | bytes | None
@@ -30,26 +31,11 @@ def pool_shape(size: int, output_dim: int, block_size: int | None) -> tuple[int,
     return -(-size // block_size), block_size
 
 
-def _for_shard(initializer: Any, span: range, rows: int) -> Any:
-    """An initializer for these rows alone, so that the whole table need not fit one machine."""
-    if isinstance(initializer, keras.initializers.Constant):
-        is_whole_table = np.ndim(initializer.value) == 2 and len(initializer.value) == rows
-        if is_whole_table:
-            return keras.initializers.Constant(initializer.value[span.start : span.stop])
-    if isinstance(getattr(initializer, "seed", None), int):
-        # With one seed, which even an unseeded initializer keeps, all shards would be alike.
-        initializer = copy.copy(initializer)
-        initializer.seed = random.Random(f"{initializer.seed} {span.start}").getrandbits(30)
-    return initializer
-
-
 class TableLayer(KernelLayer):
     """A layer whose table is read in place and gets a sparse gradient.
 
     `embeddings` is one weight, or with `num_shards` above 1 a list of them.
     """
-
-    index_arguments = ("ids", "offsets")
 
     def __init__(
         self,
@@ -69,7 +55,7 @@ class TableLayer(KernelLayer):
         if isinstance(padding_id, bytes):
             padding_id = padding_id.decode()  # A config cannot hold bytes.
         if padding_id is not None and not isinstance(padding_id, str):
-            padding_id = arguments.int64("padding_id", padding_id)
+            padding_id = arguments.hashed_id("padding_id", padding_id)
         self.padding_id = padding_id
         initializer, regularizer, constraint = weight_options
         self.embeddings_initializer = keras.initializers.get(initializer)
@@ -81,29 +67,33 @@ class TableLayer(KernelLayer):
             return
         rows, count = self._table_shape[0], self.num_shards
         if count == 1:
-            self.embeddings = self._add_rows(rows, self.embeddings_initializer)
+            self.embeddings = self._add_rows(range(rows))
             return
         shards = []
         for shard in range(count):
             span = range(rows * shard // count, rows * (shard + 1) // count)
-            initializer = _for_shard(self.embeddings_initializer, span, rows)
             # The path still ends in "embeddings", so one pattern picks an optimizer for them all.
             with keras.name_scope(f"shard_{shard}"):
-                shards.append(self._add_rows(len(span), initializer))
+                shards.append(self._add_rows(span))
             # `tf.train.Checkpoint` does not look inside a layer's lists.
             add_to_checkpoints(self, shards[-1], f"shard_{shard}")
         self.embeddings = shards
 
-    def _add_rows(self, rows: int, initializer: Any) -> keras.Variable:
+    def _initializer_of(self, span: range) -> Any:
+        whole, rows = self.embeddings_initializer, self._table_shape[0]
+        return initial_rows.in_place(initial_rows.for_shard(whole, span, rows))
+
+    def _add_rows(self, span: range) -> keras.Variable:
         """`add_weight` would drop a shard's name from the path."""
-        shape = rows, self._table_shape[1]
+        shape, initializer = (len(span), self._table_shape[1]), self._initializer_of(span)
         # An autocast would copy the whole table.
         table = keras.Variable(
             initializer, shape, self.variable_dtype, autocast=False, name="embeddings"
         )
         table.regularizer = self.embeddings_regularizer
         table.constraint = self.embeddings_constraint
-        add_to_weights(self, table)
+        add_to_variables(self, table)
+        note_layer_table(table)
         return table
 
     def get_config(self) -> dict[str, Any]:
@@ -114,6 +104,25 @@ class TableLayer(KernelLayer):
 
 class BagLayer(TableLayer):
     """A table layer that is called as `layer(ids, offsets=None, per_id_weights=None)`."""
+
+    _has_warned_of_one_bag = False
+
+    def _warn_of_one_bag(self, ids: Any, offsets: TensorLike | None) -> None:
+        is_list = tf.TensorShape(getattr(ids, "shape", None)).rank == 1
+        if (
+            is_list
+            and offsets is None
+            and self.combiner != "single"
+            and not self._has_warned_of_one_bag
+        ):
+            self._has_warned_of_one_bag = True
+            warnings.warn(
+                f"`ids` has shape {tuple(ids.shape)}, so '{self.name}' pools the whole batch into "
+                "one "
+                'vector. For one id in each example, pass `combiner="single"`, or give `ids` the '
+                "shape [B, 1]. For several bags in one list, pass `offsets`.",
+                stacklevel=2,
+            )
 
     def compute_mask(self, inputs: TensorLike, previous_mask: Any = None) -> TensorLike | None:
         if self.combiner != "single" or self.padding_id is None:

@@ -5,6 +5,8 @@ form that is linear in the pool, the bags' gradient and each id's share. So the 
 are made of the other two, to any order.
 """
 
+from typing import Any, NamedTuple, Self
+
 import tensorflow as tf
 
 from tf_sparse_ops._src.compat import declare_read_only, int64_shape, needs_gradient
@@ -22,6 +24,14 @@ def pool_bags(lookup: Lookup, pool: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tens
         output, max_indices = raw_ops.tso_resource_hashed_bag(pool, T=dtype, **lookup._asdict())
     else:
         output, max_indices = raw_ops.tso_hashed_bag(pool, **lookup._asdict())
+    return output, max_indices
+
+
+def pool_shards(
+    lookup: Lookup, handles: list[tf.Tensor], dtype: tf.DType
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`pool_bags`, for the row shards of a pool that are variables on one device."""
+    output, max_indices = raw_ops.tso_sharded_hashed_bag(handles, T=dtype, **lookup._asdict())
     return output, max_indices
 
 
@@ -55,20 +65,54 @@ def _lookup_of(op: tf.Operation, ids_index: int) -> Lookup:
     )
 
 
-def _pool_gradient(
-    lookup: Lookup, pool: tf.Tensor, grad: tf.Tensor
-) -> tf.Tensor | tf.IndexedSlices:
-    shape = int64_shape(pool)
-    rows, values = raw_ops.tso_hashed_bag_grad(grad, shape, **lookup._asdict())
-    return _as_gradient(rows, values, shape)
+class _Pool(NamedTuple):
+    """What an op read: a tensor, a variable's handle, or the handles of several shards."""
+
+    parts: list[tf.Tensor]
+
+    @classmethod
+    def of(cls, op: tf.Operation) -> Self:
+        return cls(list(op.inputs[: op.get_attr("N") if op.type.startswith("Tso>Sharded") else 1]))
+
+    def shape(self) -> tf.Tensor:
+        shapes = [int64_shape(part) for part in self.parts]
+        if len(shapes) == 1:
+            return shapes[0]
+        return tf.concat([sum(shape[:1] for shape in shapes), shapes[0][1:]], axis=0)
+
+    def pool_bags(self, lookup: Lookup, dtype: tf.DType) -> tf.Tensor:
+        if len(self.parts) == 1:
+            return pool_bags(lookup, self.parts[0], dtype)[0]
+        return pool_shards(lookup, self.parts, dtype)[0]
+
+    def dots(self, grad: tf.Tensor, **inputs: Any) -> tf.Tensor:
+        if len(self.parts) > 1:
+            return raw_ops.tso_sharded_hashed_bag_dots(self.parts, grad, **inputs)
+        in_place = self.parts[0].dtype == tf.resource
+        dots = raw_ops.tso_resource_hashed_bag_dots if in_place else raw_ops.tso_hashed_bag_dots
+        return dots(self.parts[0], grad, **inputs)
+
+    def gradients(self, rows: tf.Tensor, values: tf.Tensor) -> Gradients:
+        """One for each part. The rows are in order, so a shard's are a slice and not a copy."""
+        shapes = [int64_shape(part) for part in self.parts]
+        if len(shapes) == 1:
+            return [_as_gradient(rows, values, shapes[0])]
+        starts = tf.cumsum([tf.constant(0, tf.int64), *(shape[0] for shape in shapes)])
+        firsts, cuts = tf.unstack(starts), tf.unstack(tf.searchsorted(rows, starts))
+        return [
+            _as_gradient(rows[begin:end] - first, values[begin:end], shape)
+            for shape, first, begin, end in zip(shapes, firsts, cuts, cuts[1:], strict=False)
+        ]
 
 
-def _weights_gradient(lookup: Lookup, pool: tf.Tensor, grad: tf.Tensor) -> tf.Tensor:
+def _pool_gradients(lookup: Lookup, pool: _Pool, grad: tf.Tensor) -> Gradients:
+    return pool.gradients(*raw_ops.tso_hashed_bag_grad(grad, pool.shape(), **lookup._asdict()))
+
+
+def _weights_gradient(lookup: Lookup, pool: _Pool, grad: tf.Tensor) -> tf.Tensor:
     inputs = lookup._asdict()
     (weights,) = inputs.pop("per_id_weights")
-    in_place = pool.dtype == tf.resource
-    dots_op = raw_ops.tso_resource_hashed_bag_dots if in_place else raw_ops.tso_hashed_bag_dots
-    dots = dots_op(pool, grad, Tdots=weights.dtype, **inputs)
+    dots = pool.dots(grad, Tdots=weights.dtype, **inputs)
     if lookup.combiner in ("mean", "sqrtn"):
         dots = _through_divisor(lookup, dots, tf.reshape(weights, [-1]))
     return tf.reshape(dots, tf.shape(weights, tf.int64))
@@ -127,18 +171,20 @@ def _all_inputs(op: tf.Operation, first: Gradients, weights_grad: tf.Tensor | No
 
 @tf.RegisterGradient("Tso>HashedBag")
 @tf.RegisterGradient("Tso>ResourceHashedBag")
+@tf.RegisterGradient("Tso>ShardedHashedBag")
 def _hashed_bag_gradient(op: tf.Operation, grad: tf.Tensor, _: None) -> Gradients:
-    pool, lookup, grad = op.inputs[0], _lookup_of(op, 1), tf.convert_to_tensor(grad)
-    pool_grad = weights_grad = None
+    pool, grad = _Pool.of(op), tf.convert_to_tensor(grad)
+    lookup, weights_grad = _lookup_of(op, len(pool.parts)), None
+    pool_grads: Gradients = []
     if lookup.combiner == "max":
-        shape = int64_shape(pool)
-        rows, values = raw_ops.tso_hashed_bag_max_grad(grad, shape, op.outputs[1])
-        pool_grad = _as_gradient(rows, values, shape)
-    elif needs_gradient(op, 0):
-        pool_grad = _pool_gradient(lookup, pool, grad)
+        pool_grads = pool.gradients(
+            *raw_ops.tso_hashed_bag_max_grad(grad, pool.shape(), op.outputs[1])
+        )
+    elif any(needs_gradient(op, index) for index in range(len(pool.parts))):
+        pool_grads = _pool_gradients(lookup, pool, grad)
     if lookup.per_id_weights and needs_gradient(op, len(op.inputs) - 1):
         weights_grad = _weights_gradient(lookup, pool, grad)
-    return _all_inputs(op, [pool_grad], weights_grad)
+    return _all_inputs(op, pool_grads, weights_grad)
 
 
 @tf.RegisterGradient("Tso>HashedBagGrad")
@@ -146,7 +192,7 @@ def _pool_grad_gradient(op: tf.Operation, _: None, upstream: tf.Tensor) -> Gradi
     grad, pool_shape = op.inputs[:2]
     lookup = _lookup_of(op, 2)
     pool = _scatter(op.outputs[0], tf.convert_to_tensor(upstream), pool_shape)
-    weights_grad = _weights_gradient(lookup, pool, grad) if lookup.per_id_weights else None
+    weights_grad = _weights_gradient(lookup, _Pool([pool]), grad) if lookup.per_id_weights else None
     return _all_inputs(op, [pool_bags(lookup, pool, grad.dtype)[0]], weights_grad)
 
 
@@ -162,14 +208,15 @@ def _max_grad_gradient(op: tf.Operation, _: None, upstream: tf.Tensor) -> Gradie
 
 @tf.RegisterGradient("Tso>HashedBagDots")
 @tf.RegisterGradient("Tso>ResourceHashedBagDots")
+@tf.RegisterGradient("Tso>ShardedHashedBagDots")
 def _dots_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
-    pool, grad = op.inputs[:2]
-    lookup = _lookup_of(op, 2)
+    pool = _Pool.of(op)
+    grad, lookup = op.inputs[len(pool.parts)], _lookup_of(op, len(pool.parts) + 1)
     lookup = lookup._replace(
         per_id_weights=[tf.reshape(upstream, tf.shape(lookup.ids, tf.int64))],
         combiner="single" if lookup.combiner == "single" else "sum",
     )
-    gradients = [_pool_gradient(lookup, pool, grad), pool_bags(lookup, pool, grad.dtype)[0]]
+    gradients = [*_pool_gradients(lookup, pool, grad), pool.pool_bags(lookup, grad.dtype)]
     return _all_inputs(op, gradients, None)
 
 
@@ -177,3 +224,5 @@ tf.no_gradient("Tso>BagSizes")
 tf.no_gradient("Tso>HashedPositions")
 declare_read_only("Tso>ResourceHashedBag")
 declare_read_only("Tso>ResourceHashedBagDots")
+declare_read_only("Tso>ShardedHashedBag")
+declare_read_only("Tso>ShardedHashedBagDots")

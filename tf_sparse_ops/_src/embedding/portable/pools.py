@@ -5,8 +5,7 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import int64_shape
-from tf_sparse_ops._src.spare_rows import spare_values
+from tf_sparse_ops._src.compat import int64_shape, is_branch_for_xla
 from tf_sparse_ops._src.stock.checks import require
 from tf_sparse_ops._src.stock.segments import (
     as_matrix,
@@ -47,7 +46,8 @@ class Layout(NamedTuple):
         """`[ids, dim]`, from the `[ids, blocks]` rows that hold them."""
         blocks = read(tf.reshape(slots, [-1]))
         width = tf.shape(slots, tf.int64)[1] * self.block
-        return tf.reshape(blocks, [num_rows(slots), width])[:, : self.dim]
+        whole = tf.reshape(blocks, [num_rows(slots), width])
+        return whole if self.dim is self.block else whole[:, : self.dim]
 
     def positions(self, slots: tf.Tensor) -> tf.Tensor:
         """In the flattened pool, from the `[..., dim]` rows that hold each column."""
@@ -71,33 +71,34 @@ class Layout(NamedTuple):
 def read_rows(pool: tf.Tensor, dtype: tf.DType, rows: tf.Tensor) -> tf.Tensor:
     """The gradient is sparse if the pool is a matrix."""
     shape, in_place = int64_shape(pool), pool.dtype == tf.resource
-    if shape.shape != [2]:
+    # A branch that is not taken gives a whole table of zeros, and XLA needs both to be one size.
+    if shape.shape != [2] or is_branch_for_xla():
         whole = tf.raw_ops.ReadVariableOp(resource=pool, dtype=dtype) if in_place else pool
         return take(widen(as_matrix(whole)), rows)
 
     # In place of -1 goes a row that is read anyway, so that the gradient names no other.
     filled = tf.where(rows < 0, tf.maximum(tf.reduce_max(rows), 0), rows)
-    filled = filled[: num_rows(rows) * tf.minimum(shape[0], 1)]  # An empty table has no such row.
+    if (known := tf.get_static_value(shape)) is None or known[0] == 0:
+        filled = filled[: num_rows(rows) * tf.minimum(shape[0], 1)]  # An empty table has none.
     if in_place:
         found = tf.raw_ops.ResourceGather(resource=pool, indices=filled, dtype=dtype)
     else:
         found = tf.gather(pool, filled)
-    found = _with_gradient_by_row(widen(found), filled, tf.reduce_all(rows < 0))
+    found = _with_gradient_by_row(widen(found), filled)
     return take(found, replace(numbers(num_rows(rows)), rows < 0, -1))
 
 
 @tf.custom_gradient
 def _with_gradient_by_row(
-    found: tf.Tensor, rows: tf.Tensor, unread: tf.Tensor
-) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, None, None]]]:
+    found: tf.Tensor, rows: tf.Tensor
+) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, None]]]:
     """A row's first reader takes its whole gradient, and its others take zeros.
 
     So a half type is rounded once, and Keras's optimizers, which square each entry by itself,
     square the sum as they do with the kernels.
     """
 
-    def gradient(grad: tf.Tensor) -> tuple[tf.Tensor, None, None]:
-        totals = sums(tf.convert_to_tensor(grad), first_equal(rows), num_rows(rows))
-        return tf.where(unread, spare_values([], totals.dtype), totals), None, None
+    def gradient(grad: tf.Tensor) -> tuple[tf.Tensor, None]:
+        return sums(tf.convert_to_tensor(grad), first_equal(rows), num_rows(rows)), None
 
     return tf.identity(found), gradient

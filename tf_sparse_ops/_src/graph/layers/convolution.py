@@ -9,8 +9,7 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.graph.layers.send_recv import GraphLayer
-from tf_sparse_ops._src.kernel_layer import weight_config
+from tf_sparse_ops._src.kernel_layer import KernelLayer, weight_config
 from tf_sparse_ops._src.tensors import widen
 from tf_sparse_ops._src.types import (
     Activation,
@@ -44,7 +43,7 @@ def is_pair(x_or_shape: Any) -> bool:
     return isinstance(x_or_shape, Sequence) and not isinstance(x_or_shape[0], int | None)
 
 
-class Convolution(GraphLayer):
+class Convolution(KernelLayer):
     """A graph layer with kernels, a bias and an activation.
 
     Under mixed precision, only the matrix products are in the half type.

@@ -17,16 +17,12 @@ from tf_sparse_ops._src.kernel_layer import KernelLayer, serializable
 from tf_sparse_ops._src.types import LayerOptions, Shape, TensorLike
 
 
-class GraphLayer(KernelLayer):
-    index_arguments = ("src_index", "dst_index", "out_size")
-
-
 def _message_shape(x_shape: Shape, y_shape: Shape) -> Shape:
     return (None, *tf.broadcast_static_shape(*map(tf.TensorShape, (x_shape[1:], y_shape[1:]))))
 
 
 @serializable
-class SendRecv(GraphLayer):
+class SendRecv(KernelLayer):
     """`send_u_recv` as a layer.
 
     >>> x, edges = tf.constant([[1.0], [3.0]]), tf.constant([[0, 1], [0, 0]])
@@ -72,7 +68,7 @@ class SendRecv(GraphLayer):
 
 
 @serializable
-class SendUERecv(GraphLayer):
+class SendUERecv(KernelLayer):
     """`send_ue_recv` as a layer.
 
     >>> x, graph = tf.constant([[1.0], [3.0]]), tso.Graph([0, 1], [0, 0], 2)
@@ -128,7 +124,7 @@ class SendUERecv(GraphLayer):
 
 
 @serializable
-class SendUV(GraphLayer):
+class SendUV(KernelLayer):
     """`send_uv` as a layer.
 
     >>> x = tf.constant([[1.0], [3.0]])
@@ -170,7 +166,7 @@ class SendUV(GraphLayer):
 
 
 @serializable
-class EdgeSoftmax(GraphLayer):
+class EdgeSoftmax(KernelLayer):
     """`edge_softmax` as a layer.
 
     >>> tso.layers.EdgeSoftmax()(tf.ones([3]), tf.constant([0, 1, 1])).numpy().tolist()

@@ -6,6 +6,7 @@ from tf_sparse_ops._src.gradients import Gradients, gradient_of
 from tf_sparse_ops._src.graph.native.send_recv import summed
 from tf_sparse_ops._src.library import raw_ops
 from tf_sparse_ops._src.limits import MAX_SIZE
+from tf_sparse_ops._src.stock.checks import require
 from tf_sparse_ops._src.tensors import Size, num_rows
 
 
@@ -17,9 +18,11 @@ def edge_softmax(
 
 
 def counted_nodes(dst_index: tf.Tensor) -> tuple[tf.Tensor, Size]:
-    """An index that no graph can have is not counted, for the kernel to name."""
-    counts = tf.cast(dst_index, tf.int64) + 1
-    return dst_index, tf.maximum(tf.reduce_max(tf.where(counts <= MAX_SIZE, counts, 0)), 0)
+    index = tf.concat([tf.cast(dst_index, tf.int64), [-1]], axis=0)
+    place, largest = tf.argmax(index), tf.reduce_max(index)
+    message = f"`dst_index[{{place}}]` = {{largest}} is not in [0, {MAX_SIZE})"
+    with require(largest < MAX_SIZE, message, place=place, largest=largest):
+        return dst_index, largest + 1
 
 
 @gradient_of("Tso>EdgeSoftmax")

@@ -1,6 +1,7 @@
 """Dynamic loss scaling that keeps a step's cost independent of the table's size."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -33,3 +34,7 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
         # Keras asks one replica only, though it has not summed their gradients yet.
         overflows = tf.cast(~finite, tf.float32)
         return tf.distribute.get_replica_context().all_reduce("sum", overflows) == 0
+
+    def exclude_from_weight_decay(self, *args: Any, **kwargs: Any) -> None:
+        """Keras's wrapper would accept this, and not pass it on."""
+        self.inner_optimizer.exclude_from_weight_decay(*args, **kwargs)

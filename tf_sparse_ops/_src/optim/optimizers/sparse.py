@@ -1,126 +1,245 @@
-"""Carries sparse gradients through Keras's optimizer options, several of which make them dense."""
+"""What our optimizers share: Keras's options, with a table's gradient kept sparse through them."""
 
+import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
+import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.compat import StagedOptimizer, is_traced_for_xla
+from tf_sparse_ops._src import arguments, compat, tables
+from tf_sparse_ops._src.cast.functions import stochastic_cast_with_key
+from tf_sparse_ops._src.compat import index_in, local_copy
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.gradients import Gradient, values_of, with_values
-from tf_sparse_ops._src.graph.send_recv import send_u_recv
+from tf_sparse_ops._src.optim import native
+from tf_sparse_ops._src.optim.gradient_forms import divisible, widened, with_repeats_summed
+from tf_sparse_ops._src.optim.optimizers import decay_exclusions, slots
+from tf_sparse_ops._src.optim.portable import apply_rows as portable
+from tf_sparse_ops._src.optim.specs import Step
 from tf_sparse_ops._src.replicas import summed_over_replicas
-from tf_sparse_ops._src.spare_rows import without_spare_rows
-from tf_sparse_ops._src.stock.segments import first_equal, numbers
-from tf_sparse_ops._src.tensors import num_rows
+from tf_sparse_ops._src.tensors import as_float64, is_half, widen
+
+ON_OUTPUT = "`activity_regularizer` on the layer"
+# Added to a step's stream, so that its other writes round independently of it.
+_DECAY_STREAMS, _AVERAGE_STREAMS = 1 << 61, 1 << 62
 
 
-def _with_repeats_summed(grad: Gradient) -> Gradient:
-    """The portable form keeps its length: a row's first entry has the sum, and the others 0."""
-    if not isinstance(grad, tf.IndexedSlices):
-        return grad
-    rows, row_of = choose(tf.unique, lambda rows: (rows, first_equal(rows)))(grad.indices)
-    entries = numbers(num_rows(grad.values))
-    sums = send_u_recv(grad.values, entries, row_of, out_size=num_rows(rows))
-    return tf.IndexedSlices(sums, rows, grad.dense_shape)
+@dataclasses.dataclass
+class _Notes:
+    """Apart from the optimizer, where Keras and TensorFlow would track them as state to save."""
+
+    slots: dict[tuple[str, str], keras.Variable] = dataclasses.field(default_factory=dict)
+    layer_tables: set[int] = dataclasses.field(default_factory=set)
+    tables: set[int] = dataclasses.field(default_factory=set)
+    warned_of: set[str] = dataclasses.field(default_factory=set)
+    loaded_exclusions: decay_exclusions.Exclusions = dataclasses.field(default_factory=dict)
 
 
-class _DivisibleSlices(tf.IndexedSlices):
-    """Keras undoes `loss_scale_factor` with `/`, which `tf.IndexedSlices` lacks."""
+class SparseOptimizer(compat.StagedOptimizer):
+    """Steps each variable with one call of the row-update kernel.
 
-    def __truediv__(self, divisor: float) -> Self:
-        return type(self)(self.values / divisor, self.indices, self.dense_shape)
+    A subclass makes its slots in `build`, and describes its rule in `_rule` and `_slot_names`.
+    """
 
+    _own_defaults: Mapping[str, Any] = {}
+    """The arguments that Keras's optimizer lacks. The config leaves out those at their default."""
+    _had_half_slots = False
+    """Whether 0.1.0 had this optimizer, whose checkpoints hold state in half types."""
+    lazy_decay = False
 
-class SparseOptimizer(StagedOptimizer):
-    """An optimizer whose `update_step` gets sparse gradients as `tf.IndexedSlices`."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._strategy = tf.distribute.get_strategy()
-        # Frozen, so that neither Keras nor TensorFlow tracks them as state to save.
-        self._tables: frozenset[int] = frozenset()
-        self._warned_of: frozenset[str] = frozenset()
+        self.seed = None if seed is None else arguments.int64("seed", seed)
+        self._strategy, self._notes = tf.distribute.get_strategy(), _Notes()
+
+    def _rule(self, lr: tf.Tensor) -> Step:
+        """`lr` is in the type that the step is computed in."""
+        raise NotImplementedError
+
+    def _slot_names(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def _rounding_key(self) -> int | tf.Tensor:
+        return self.seed or 0
+
+    # State
+
+    def build(self, variables: Sequence[Any]) -> None:
+        if self.built:
+            return
+        variables = list(variables)
+        decay_exclusions.exclude(self, self._notes.loaded_exclusions, variables)
+        owned = tables.of_table_layers(variables)
+        self._notes.layer_tables = {index for index in range(len(variables)) if owned[index]}
+        with tf.init_scope():  # Entered later, it would forget the device of a slot's weight.
+            super().build(variables)
+
+    def add_variable_from_reference(
+        self, reference_variable: Any, name: str | None = None, initializer: Any = "zeros"
+    ) -> keras.Variable:
+        weight, name = reference_variable, name or "var"
+        dtype = "float32" if is_half(weight) else weight.dtype
+        return self._add_slot(weight, name, tuple(weight.shape), dtype, initializer)
+
+    def _add_slot(
+        self, weight: Any, name: str, shape: tuple[int, ...], dtype: Any, initializer: Any
+    ) -> keras.Variable:
+        path = getattr(weight, "path", weight.name).replace("/", "_").replace(":", "_")
+        options = {"shape": shape, "dtype": dtype, "name": f"{path}_{name}"}
+        initializer = slots.lean(keras.initializers.get(initializer))
+        # One kernel steps both, so they must be on the same device.
+        with tf.init_scope(), self._strategy.extended.colocate_vars_with(arguments.unwrap(weight)):
+            if self._had_half_slots and is_half(weight) and name != "row_sums":
+                half_type = tf.as_dtype(weight.dtype)
+                slot = slots.OnceHalfSlot(
+                    initializer, trainable=False, half_type=half_type, **options
+                )
+                compat.add_to_variables(self, slot)
+            else:
+                slot = self.add_variable(initializer=initializer, **options)
+        self._notes.slots[compat.variable_id(weight), name] = slot
+        return slot
+
+    def _slot(self, index: int, name: str) -> keras.Variable | None:
+        return self._notes.slots.get((compat.variable_id(compat.trained_by(self)[index]), name))
+
+    def get_config(self) -> dict[str, Any]:
+        own = {
+            name: getattr(self, name)
+            for name, default in self._own_defaults.items()
+            if getattr(self, name) != default
+        }
+        if exclusions := decay_exclusions.exclusions_of(self) or self._notes.loaded_exclusions:
+            own["excluded_from_weight_decay"] = exclusions
+        return {**super().get_config(), **own}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = dict(config)
+        exclusions = config.pop("excluded_from_weight_decay", {})
+        optimizer: Self = super().from_config(config, custom_objects)
+        optimizer._notes.loaded_exclusions = exclusions
+        return optimizer
+
+    # The stages of a step, in order
 
     def apply(
         self, grads: Sequence[Gradient | None], trainable_variables: Sequence[Any] | None = None
     ) -> None:
         if self.loss_scale_factor is not None:
-            grads = [
-                _DivisibleSlices(grad.values, grad.indices, grad.dense_shape)
-                if isinstance(grad, tf.IndexedSlices)
-                else grad
-                for grad in grads
-            ]
+            grads = [None if grad is None else divisible(grad) for grad in grads]
         super().apply(grads, trainable_variables)
 
     def _received(self, grad: Gradient, variable: Any) -> Gradient:
-        """A table's gradient as rows, even if it came dense. Then only the name tells a table."""
-        came_dense = not isinstance(grad, tf.IndexedSlices)
-        if came_dense and variable.name != "embeddings":
-            return grad
-        self._warn_of_whole_table_work(variable, came_dense)
-        if came_dense and _is_regularized(variable):
-            return grad
-        rows = _nonzero_rows(grad) if came_dense else grad
-        arguments.check_gradient_rows(rows.values, rows.indices, variable)
-        self._tables |= {self._index_of(variable)}
-        return rows
-
-    def _warn_of_whole_table_work(self, table: Any, came_dense: bool) -> None:
-        regularized = _is_regularized(table)
-        decays = self._decays(table)
-        on_output = "`activity_regularizer` on the layer"
-        one_lookup = "to read it only by lookups, outside any loop or `TimeDistributed`"
-        for in_use, option, cheaper in (
-            (came_dense and not regularized, "A dense gradient", one_lookup),
-            (regularized, "A weight regularizer", on_output),
-            (table.constraint is not None, "A weight constraint", on_output),
-            (decays, "`weight_decay`", f"`exclude_from_weight_decay`, with {on_output}"),
-            (self.use_ema, "`use_ema`", "EMA for the dense layers alone, in a `MultiOptimizer`"),
-            (self.gradient_accumulation_steps, "`gradient_accumulation_steps`", "a larger batch"),
-        ):
-            if in_use and option not in self._warned_of:
-                self._warned_of |= {option}
-                name = getattr(table, "path", table.name)
-                warnings.warn(
-                    f"{option} touches the whole table '{name}' at every step. "
-                    f"A cheaper choice is {cheaper}.",
-                    stacklevel=2,
-                )
+        index, is_sparse = index_in(self, variable), isinstance(grad, tf.IndexedSlices)
+        if is_sparse:
+            rows = arguments.as_indices("indices", grad.indices)
+            grad = tf.IndexedSlices(tf.convert_to_tensor(grad.values), rows, grad.dense_shape)
+            arguments.check_gradient_rows(grad.values, rows, variable)
+        else:
+            grad = tf.convert_to_tensor(grad)
+        if is_sparse or index in self._notes.layer_tables:
+            for option, message in self._table_warnings(variable, is_sparse):
+                self._warn_once(option, message)
+        if is_sparse or index in self._notes.layer_tables or tables.was_looked_up(variable):
+            self._notes.tables.add(index)
+        return widened(grad) if self.gradient_accumulation_steps else grad
 
     def _clipped(self, grads: Sequence[Gradient]) -> Sequence[Gradient]:
         if not (self.clipnorm or self.global_clipnorm or self.clipvalue):
             return grads
-        grads = [_with_repeats_summed(without_spare_rows(grad)) for grad in grads]
+        grads = [with_repeats_summed(widened(grad)) for grad in grads]
         given = [values_of(grad) for grad in grads]
-        # A global norm needs one type, and a half-precision table sits among float32 layers.
+        # A global norm needs one type.
         common = tf.float64 if any(values.dtype == tf.float64 for values in given) else tf.float32
         clipped = self._clipped_by_keras([tf.cast(values, common) for values in given])
-        return [
-            with_values(grad, tf.cast(values, grad.dtype))
-            for grad, values in zip(grads, clipped, strict=True)
-        ]
-
-    def _accumulated(self, grad: Gradient, variable: Any) -> Gradient:
-        """The accumulator is dense, and a dense step would change rows never looked up."""
-        return _nonzero_rows(grad) if self._index_of(variable) in self._tables else grad
+        return list(map(with_values, grads, clipped))
 
     def _summed_over_replicas(self, grads: Sequence[Gradient]) -> list[Gradient]:
         return summed_over_replicas(grads)
 
+    def update_step(
+        self, gradient: Gradient, variable: tf.Variable, learning_rate: tf.Tensor
+    ) -> None:
+        index, variable = index_in(self, variable), arguments.unwrap(variable)
+        is_table = index in self._notes.tables or isinstance(gradient, tf.IndexedSlices)
+        wide = tf.float64 if variable.dtype == tf.float64 else tf.float32
+        if gradient.dtype != variable.dtype:
+            gradient = with_values(gradient, tf.cast(values_of(gradient), wide))
+        lr = tf.cast(tf.convert_to_tensor(learning_rate, dtype_hint=wide), wide)
+        step = self._rule(lr)._replace(skip_zero_rows=is_table)
+        if is_half(variable):
+            step = step._replace(key=self._rounding_key(), stream=self._stream(index))
 
-def _is_regularized(variable: Any) -> bool:
+        apply_rows = choose(native.apply_rows, portable.apply_rows)
+        if self._decays(variable) and is_table and not self.lazy_decay:
+            # As a step of its own, this rounds as any other does, and loses no other thread's.
+            lost = widen(variable.read_value()) * self.weight_decay
+            stream = step.stream + _DECAY_STREAMS
+            apply_rows([variable], lost, Step("sgd", lr, key=step.key, stream=stream))
+        elif self._decays(variable):
+            step = step._replace(decay=as_float64(lr) * self.weight_decay)
+        state = [local_copy(arguments.unwrap(self._slot(index, n))) for n in self._slot_names()]
+        apply_rows([variable, *state], gradient, step)
+
+    def _stream(self, index: int) -> tf.Tensor:
+        """Each step of each variable rounds with words of its own."""
+        return tf.cast(self._calls_so_far(), tf.int64) * len(compat.trained_by(self)) + index
+
+    def _averages(self, variables: Sequence[Any]) -> Iterator[tuple[int, Any, keras.Variable]]:
+        for variable in variables:
+            index = index_in(self, variable)
+            if (average := self._slot(index, "average")) is not None:
+                yield index, arguments.unwrap(variable), average
+
+    def _update_averages(self, variables: Sequence[Any]) -> None:
+        for _, variable, average in self._averages(variables):
+            value = widen(tf.convert_to_tensor(variable))
+            # Stated so that the average of a row that never moves is that row, bit for bit.
+            moved = value - self.ema_momentum * (value - average.value)
+            average.assign(tf.where(tf.equal(self.iterations, 0), value, moved))
+
+    def _write_averages(self, variables: Sequence[Any]) -> None:
+        def write(variable: tf.Variable, index: int, average: keras.Variable) -> None:
+            values = local_copy(average.value)
+            if is_half(variable):
+                words = [self._rounding_key(), 0, self._stream(index) + _AVERAGE_STREAMS]
+                words = tf.bitcast(tf.convert_to_tensor(words, tf.int64), tf.uint64)
+                values = stochastic_cast_with_key(values, variable.dtype, words[:1], words[1:])
+            variable.assign(values)
+
+        for index, variable, average in self._averages(variables):
+            self._strategy.extended.update(variable, partial(write, index=index, average=average))
+
+    # Warnings
+
+    def _table_warnings(self, table: Any, is_sparse: bool) -> Iterator[tuple[str, str]]:
+        """For each option in use that costs or loses something, its name and a message."""
+        regularized = is_regularized(table)
+        one_lookup = "to read it only by lookups, outside loops, branches and `TimeDistributed`"
+        lazy = "`lazy_decay=True`, or " * ("lazy_decay" in self._own_defaults)
+        no_decay = f"{lazy}`exclude_from_weight_decay` with {ON_OUTPUT}"
+        for in_use, option, cheaper in (
+            (not is_sparse and not regularized, "A dense gradient", one_lookup),
+            (regularized, "A weight regularizer", ON_OUTPUT),
+            (table.constraint is not None, "A weight constraint", ON_OUTPUT),
+            (self._decays(table) and not self.lazy_decay, "`weight_decay`", no_decay),
+            (self.use_ema, "`use_ema`", "EMA for the dense layers alone, in a `Split`"),
+            (self.gradient_accumulation_steps, "`gradient_accumulation_steps`", "a larger batch"),
+        ):
+            if in_use:
+                name = getattr(table, "path", table.name)
+                cost = f"{option} touches the whole table '{name}' at every step."
+                yield option, f"{cost} A cheaper choice is {cheaper}."
+
+    def _warn_once(self, option: str, message: str) -> None:
+        if option not in self._notes.warned_of:
+            self._notes.warned_of.add(option)
+            warnings.warn(message, stacklevel=3)
+
+
+def is_regularized(variable: Any) -> bool:
     return getattr(variable, "regularizer", None) is not None
-
-
-def _nonzero_rows(grad: Gradient) -> tf.IndexedSlices:
-    dense = tf.convert_to_tensor(grad)
-    shape = tf.shape(dense, tf.int64)
-    nonzero = tf.reduce_any(tf.not_equal(dense, 0), axis=tf.range(1, tf.rank(dense)))
-    if is_traced_for_xla():  # It needs a fixed length, and writes nothing for a bad index.
-        return tf.IndexedSlices(dense, tf.where(nonzero, tf.range(shape[0]), -1), shape)
-    rows = tf.where(nonzero)[:, 0]
-    return tf.IndexedSlices(tf.gather(dense, rows), rows, shape)

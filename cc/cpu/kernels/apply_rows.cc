@@ -1,0 +1,148 @@
+// Sums each row's gradients and takes its step while the sum is at hand.
+#include "cc/engine/apply_rows.h"
+
+#include "cc/cpu/device.h"
+#include "cc/cpu/simd/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cc/cpu/kernels/apply_rows.cc"
+#include "hwy/foreach_target.h"
+
+#include "cc/cpu/kernels/reduce-inl.h"
+#include "cc/cpu/simd/rounding-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tso::cpu::HWY_NAMESPACE {
+namespace {
+
+// Rounds a row that starts at word `first` of the random stream, anywhere within a Philox block.
+template <class T>
+HWY_NOINLINE void StoreByChance(const float* values, int64_t width, const Philox& philox,
+                                int64_t first, T* out) {
+  constexpr int64_t kPiece = kBatch / 2;
+  const int64_t skipped = first % 4;
+  uint32_t random[kBatch];
+  for (int64_t col = 0; col < width; col += kPiece) {
+    const int64_t count = std::min(kPiece, width - col);
+    GenerateWords(philox, first - skipped + col, skipped + count, random);
+    CastBatch(values + col, random + skipped, count, out + col);
+  }
+}
+
+// Here and below, `grad` is aligned, and zero from the row's end to the end of a vector.
+template <class A>
+HWY_INLINE bool IsZero(const A* grad, int64_t width) {
+  const Tag<A> d;
+  for (int64_t col = 0; col < width; col += kLanes<A>) {
+    if (!hn::AllTrue(d, hn::Load(d, grad + col) == hn::Zero(d))) return false;
+  }
+  return true;
+}
+
+template <class A>
+HWY_INLINE A MeanSquare(const A* grad, int64_t width) {
+  const Tag<A> d;
+  Vec<A> squares = hn::Zero(d);
+  for (int64_t col = 0; col < width; col += kLanes<A>) {
+    const Vec<A> values = hn::Load(d, grad + col);
+    squares += values * values;
+  }
+  return hn::ReduceSum(d, squares) / width;
+}
+
+// A half type's new values replace `grad`, to be rounded together.
+template <class T, class Rule>
+HWY_INLINE void StepRow(const RowUpdate& update, const Rule rule, int64_t row, Accum<T>* grad) {
+  using A = Accum<T>;
+  constexpr int kSlots = Rule::kSlots;
+  const Tag<T> d;
+  const int64_t width = update.var.cols;
+  const A decay = update.decay;
+  T* var = update.var.Row<T>(row);
+  for (int64_t col = 0; col < width; col += kLanes<T>) {
+    const int64_t count = width - col;
+    HWY_ALIGN A grads[kLanes<T>], weights[kLanes<T>], slots[kMaxSlots][kLanes<T>];
+    hn::Store(hn::Load(d, grad + col), d, grads);
+    hn::Store(LoadWide(var + col, count), d, weights);
+    for (int s = 0; s < kSlots; ++s) {
+      hn::Store(LoadWide(update.SlotRow<A>(s, row) + col, count), d, slots[s]);
+    }
+    // The compiler makes this loop one vector step, which lets a GPU share the scalar rule.
+#pragma GCC unroll 1
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      A state[kMaxSlots], weight = Decayed(weights[lane], decay);
+      for (int s = 0; s < kSlots; ++s) state[s] = slots[s][lane];
+      rule(grads[lane], weight, state);
+      for (int s = 0; s < kSlots; ++s) slots[s][lane] = state[s];
+      weights[lane] = weight;
+    }
+    for (int s = 0; s < kSlots; ++s) {
+      StoreNarrow(hn::Load(d, slots[s]), update.SlotRow<A>(s, row) + col, count);
+    }
+    if constexpr (kIsHalf<T>) {
+      hn::Store(hn::Load(d, weights), d, grad + col);
+    } else {
+      StoreNarrow(hn::Load(d, weights), var + col, count);
+    }
+  }
+  if constexpr (kIsHalf<T>) StoreByChance(grad, width, update.random, row * width, var);
+}
+
+// A call through this costs less than a row's cache misses, and spares compiling a sum per rule.
+template <class A>
+using FinishRun = std::function<void(int64_t run, A* grad)>;
+
+template <class T, class Rule>
+FinishRun<Accum<T>> Stepper(const RowUpdate& update, Rule rule, const uint32_t* rows,
+                            int64_t count) {
+  using A = Accum<T>;
+  constexpr int kPrefetchRuns = 12;
+  return [=](int64_t run, A* grad) HWY_ATTR {
+    const int64_t width = update.var.cols, prefetched = std::min<int64_t>(width, 64);
+    const uint32_t row = rows[run], ahead = rows[std::min(run + kPrefetchRuns, count - 1)];
+    PrefetchRow(update.var.Row<T>(ahead), prefetched);
+    for (int s = 0; s < Rule::kSlots; ++s) PrefetchRow(update.SlotRow<A>(s, ahead), prefetched);
+    if constexpr (Rule::kHasRowState) hwy::Prefetch(&update.RowState(ahead));
+
+    if (update.skip_zero_rows && IsZero(grad, width)) return;
+    if constexpr (Rule::kHasRowState) {
+      StepRow<T>(update, rule.ForRow(MeanSquare(grad, width), update.RowState(row)), row, grad);
+    } else {
+      StepRow<T>(update, rule, row, grad);
+    }
+  };
+}
+
+template <class G>
+void SumAndFinish(Device& device, const Gather& grads, const FinishRun<Accum<G>>& finish) {
+  ReduceRows<G, SumReducer>(device, grads, ReadRow<G>{grads.table.Row<G>(0)}, std::cref(finish));
+}
+
+}  // namespace
+
+void StepRows(Device& device, const Gather& grads, const uint32_t* rows, const RowUpdate& update) {
+  VisitFloat(update.var.dtype, [&](auto element) {
+    using T = decltype(element);
+    using A = Accum<T>;
+    FinishRun<A> finish;
+    VisitRule<A>(update.rule, update.settings,
+                 [&](auto rule) { finish = Stepper<T>(update, rule, rows, grads.runs.count); });
+    Visit<T, A>(grads.table.dtype,
+                [&](auto grad) { SumAndFinish<decltype(grad)>(device, grads, finish); });
+  });
+}
+
+}  // namespace tso::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tso::cpu {
+
+void StepRows(Device& device, const Gather& grads, const uint32_t* rows, const RowUpdate& update) {
+  TSO_DISPATCH(StepRows)(device, grads, rows, update);
+}
+
+const Implement<ApplyRowsArgs> kApplyRows(engine::Run);
+
+}  // namespace tso::cpu
+#endif

@@ -1,0 +1,51 @@
+"""The values that a table, or each of its shards, starts with."""
+
+import copy
+import math
+import random
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+_ELEMENTWISE = (
+    keras.initializers.RandomNormal,
+    keras.initializers.RandomUniform,
+    keras.initializers.TruncatedNormal,
+    keras.initializers.VarianceScaling,
+)
+_SIZE_WORTH_A_TRACE = 2**20
+
+
+def for_shard(initializer: Any, span: range, rows: int) -> Any:
+    """An initializer for these rows alone, so that the whole table need not fit one machine."""
+    if len(span) == rows:
+        return initializer
+    if isinstance(initializer, keras.initializers.Constant):
+        is_whole_table = np.ndim(initializer.value) == 2 and len(initializer.value) == rows
+        if is_whole_table:
+            return keras.initializers.Constant(initializer.value[span.start : span.stop])
+    if isinstance(getattr(initializer, "seed", None), int):
+        # With one seed, which even an unseeded initializer keeps, all shards would be alike.
+        initializer = copy.copy(initializer)
+        initializer.seed = random.Random(f"{initializer.seed} {span.start}").getrandbits(30)
+    return initializer
+
+
+def in_place(initializer: Any) -> Any:
+    """The same values. Eagerly, scaling and shifting them would take a copy of the table each."""
+    is_scalar = isinstance(initializer, keras.initializers.Constant) and not np.ndim(
+        initializer.value
+    )
+    if not (is_scalar or isinstance(initializer, _ELEMENTWISE)):
+        return initializer
+
+    def initialize(shape: tuple[int, int], dtype: str) -> tf.Tensor:
+        if math.prod(shape) < _SIZE_WORTH_A_TRACE or not tf.executing_eagerly():
+            return initializer(shape, dtype=dtype)
+        if is_scalar:
+            return tf.fill(np.array(shape), tf.cast(initializer.value, dtype))
+        return tf.function(lambda: initializer(shape, dtype=dtype), autograph=False)()
+
+    return initialize
