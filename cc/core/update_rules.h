@@ -1,5 +1,6 @@
 // What each optimizer does to one element, for both devices. A rule takes the gradient, the weight
-// and the element's kSlots values of state, all in the type that sums are kept in.
+// and the element's kSlots values of state, all in the type that sums are kept in. Its options are
+// template arguments, since GCC does not vectorise a loop that tests a bool.
 #pragma once
 
 #include <cmath>
@@ -70,18 +71,17 @@ struct AdamRule : ElementwiseRule<2 + kAmsgrad> {
   }
 };
 
-// FTRL-Proximal (McMahan et al., KDD 2013).
-template <class A, bool kSquareRoot>
+// FTRL-Proximal (McMahan et al., KDD 2013). kWarm first makes `linear` explain the present weight.
+template <class A, bool kSquareRoot, bool kWarm>
 struct FtrlRule : ElementwiseRule<2> {
   A lr, l1, twice_l2, power, twice_shrinkage;
-  bool warm;  // Whether `linear` is first made to explain the weight that is there.
 
   TSO_HOST_DEVICE A Raise(A x) const { return kSquareRoot ? std::sqrt(x) : std::pow(x, power); }
 
   TSO_HOST_DEVICE void operator()(A grad, A& var, A* state) const {
     A &accum = state[0], &linear = state[1];
     const A before = Raise(accum);
-    if (warm) {
+    if constexpr (kWarm) {
       const A explaining = -var * (before / lr + twice_l2) - std::copysign(l1, var);
       linear = var == 0 ? Min(Max(linear, -l1), l1) : explaining;
     }
@@ -101,14 +101,11 @@ void VisitRule(UpdateRule rule, const RuleSettings& s, Visitor visit) {
   const auto adam = [&](auto amsgrad) {
     visit(AdamRule<A, decltype(amsgrad)::value>{{}, lr, epsilon, A(1 - s.beta_1), A(1 - s.beta_2)});
   };
-  const auto ftrl = [&](auto square_root) {
-    visit(FtrlRule<A, decltype(square_root)::value>{{},
-                                                    lr,
-                                                    A(s.l1),
-                                                    A(2 * s.l2),
-                                                    A(-s.lr_power),
-                                                    A(2 * s.l2_shrinkage),
-                                                    rule == UpdateRule::kWarmFtrl});
+  const auto ftrl = [&](auto warm) {
+    constexpr bool kWarm = decltype(warm)::value;
+    const A l1 = s.l1, l2 = 2 * s.l2, power = -s.lr_power, shrinkage = 2 * s.l2_shrinkage;
+    if (power == A(0.5)) return visit(FtrlRule<A, true, kWarm>{{}, lr, l1, l2, power, shrinkage});
+    visit(FtrlRule<A, false, kWarm>{{}, lr, l1, l2, power, shrinkage});
   };
   switch (rule) {
     case UpdateRule::kSgd:
@@ -122,8 +119,9 @@ void VisitRule(UpdateRule rule, const RuleSettings& s, Visitor visit) {
     case UpdateRule::kAmsgrad:
       return adam(std::true_type{});
     case UpdateRule::kFtrl:
+      return ftrl(std::false_type{});
     case UpdateRule::kWarmFtrl:
-      return A(s.lr_power) == A(-0.5) ? ftrl(std::true_type{}) : ftrl(std::false_type{});
+      return ftrl(std::true_type{});
   }
 }
 

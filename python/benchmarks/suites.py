@@ -51,6 +51,7 @@ def headline(tolokers: Path | None) -> Iterator[Case]:
     yield from _both("hashed bag, blocks of 16", "hashed_bag", blocks, (8, 3))
     yield from _both("hashed bag, per element", "hashed_bag", elements, (3, 2.5))
     yield Case("FTRL", "ftrl", partial(inputs.gradient_rows, rows=2_000_000), {}, 5)
+    yield Case("Adam", "adam", partial(inputs.gradient_rows, rows=2_000_000), {}, 8)
     for to, size in (("int8", 1), ("bfloat16", 2)):
         values = partial(inputs.values, rows=4096, result_bytes=size)
         yield Case(f"cast to {to}", "cast", values, {"to": to}, 10)
@@ -139,7 +140,14 @@ def growth(_: Path | None) -> Iterator[Case]:
                 inputs.bags, table_shape=(n * 10**6, 16), dim=16, vocabulary=n * 10**6
             ),
         ),
-        "FTRL, table": ("ftrl", {}, lambda n: partial(inputs.gradient_rows, rows=n * 2_000_000)),
+        **{
+            f"{name}, table": (
+                "optimizer_step",
+                {"name": name},
+                lambda n: partial(inputs.gradient_rows, rows=n * 2_000_000),
+            )
+            for name in ("Adam", "Adagrad", "RowwiseAdagrad", "Ftrl")
+        },
         "Keras step, table": ("click_step", {}, lambda n: partial(inputs.clicks, rows=n * 10**6)),
     }
     for name, (op, options, sized) in families.items():

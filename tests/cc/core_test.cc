@@ -72,7 +72,7 @@ TEST(ExtremesKeepNanAndTheFirstOfEquals) {
 
 TEST(FtrlTakesTheWorkedStep) {
   double var = 1, state[kMaxSlots] = {1, 1};
-  FtrlRule<double, true>{{}, 0.001}(1, var, state);
+  FtrlRule<double, true, false>{{}, 0.001}(1, var, state);
   EXPECT(std::abs(var - 0.291479) < 1e-6 && state[0] == 2, var);
 }
 

@@ -1,6 +1,7 @@
 """The benchmark runs, and would notice a peer that disagrees. No time is judged here."""
 
 import numpy as np
+import pytest
 
 from python.benchmarks.measure import SparseRows, measure
 from tests.support import run_python
@@ -12,6 +13,12 @@ def test_every_op_agrees_with_tensorflow_and_is_reported(tmp_path):
     assert len(rows) == 8
     assert all(row.count("|") == 10 for row in rows)
     assert "rank attention, tiny" in (tmp_path / "chart.svg").read_text()
+
+
+@pytest.mark.slow
+def test_each_cost_of_a_table_is_reported():
+    output = run_python("-m", "python.benchmarks.large_table", "--rows=1000", "--seconds=0").stdout
+    assert [row.count("|") for row in output.splitlines()] == [4] * 9
 
 
 def test_results_agree_only_if_they_hold_the_same_values(rng):

@@ -59,13 +59,14 @@ HWY_INLINE void StepRow(const RowUpdate& update, const Rule rule, int64_t row, A
   const int64_t width = update.var.cols;
   const A decay = update.decay;
   T* var = update.var.Row<T>(row);
-  for (int64_t col = 0; col < width; col += kLanes<T>) {
-    const int64_t count = width - col;
+  A* slot_rows[kMaxSlots];
+  for (int s = 0; s < kSlots; ++s) slot_rows[s] = update.SlotRow<A>(s, row);
+  ForEachVector<T>(width, [&](int64_t col, auto count) HWY_ATTR {
     HWY_ALIGN A grads[kLanes<T>], weights[kLanes<T>], slots[kMaxSlots][kLanes<T>];
     hn::Store(hn::Load(d, grad + col), d, grads);
     hn::Store(LoadWide(var + col, count), d, weights);
     for (int s = 0; s < kSlots; ++s) {
-      hn::Store(LoadWide(update.SlotRow<A>(s, row) + col, count), d, slots[s]);
+      hn::Store(LoadWide(slot_rows[s] + col, count), d, slots[s]);
     }
     // The compiler makes this loop one vector step, which lets a GPU share the scalar rule.
 #pragma GCC unroll 1
@@ -77,26 +78,21 @@ HWY_INLINE void StepRow(const RowUpdate& update, const Rule rule, int64_t row, A
       weights[lane] = weight;
     }
     for (int s = 0; s < kSlots; ++s) {
-      StoreNarrow(hn::Load(d, slots[s]), update.SlotRow<A>(s, row) + col, count);
+      StoreNarrow(hn::Load(d, slots[s]), slot_rows[s] + col, count);
     }
     if constexpr (kIsHalf<T>) {
       hn::Store(hn::Load(d, weights), d, grad + col);
     } else {
       StoreNarrow(hn::Load(d, weights), var + col, count);
     }
-  }
+  });
   if constexpr (kIsHalf<T>) StoreByChance(grad, width, update.random, row * width, var);
 }
 
-// A call through this costs less than a row's cache misses, and spares compiling a sum per rule.
-template <class A>
-using FinishRun = std::function<void(int64_t run, A* grad)>;
-
 template <class T, class Rule>
-FinishRun<Accum<T>> Stepper(const RowUpdate& update, Rule rule, const uint32_t* rows,
-                            int64_t count) {
+auto Stepper(const RowUpdate& update, Rule rule, const uint32_t* rows, int64_t count) {
   using A = Accum<T>;
-  constexpr int kPrefetchRuns = 12;
+  constexpr int kPrefetchRuns = 16;
   return [=](int64_t run, A* grad) HWY_ATTR {
     const int64_t width = update.var.cols, prefetched = std::min<int64_t>(width, 64);
     const uint32_t row = rows[run], ahead = rows[std::min(run + kPrefetchRuns, count - 1)];
@@ -113,9 +109,9 @@ FinishRun<Accum<T>> Stepper(const RowUpdate& update, Rule rule, const uint32_t* 
   };
 }
 
-template <class G>
-void SumAndFinish(Device& device, const Gather& grads, const FinishRun<Accum<G>>& finish) {
-  ReduceRows<G, SumReducer>(device, grads, ReadRow<G>{grads.table.Row<G>(0)}, std::cref(finish));
+template <class G, class Finish>
+void SumAndFinish(Device& device, const Gather& grads, Finish finish) {
+  ReduceRows<G, SumReducer>(device, grads, ReadRow<G>{grads.table.Row<G>(0)}, finish);
 }
 
 }  // namespace
@@ -124,11 +120,18 @@ void StepRows(Device& device, const Gather& grads, const uint32_t* rows, const R
   VisitFloat(update.var.dtype, [&](auto element) {
     using T = decltype(element);
     using A = Accum<T>;
-    FinishRun<A> finish;
-    VisitRule<A>(update.rule, update.settings,
-                 [&](auto rule) { finish = Stepper<T>(update, rule, rows, grads.runs.count); });
-    Visit<T, A>(grads.table.dtype,
-                [&](auto grad) { SumAndFinish<decltype(grad)>(device, grads, finish); });
+    VisitRule<A>(update.rule, update.settings, [&](auto rule) {
+      const auto step = Stepper<T>(update, rule, rows, grads.runs.count);
+      if constexpr (std::is_same_v<T, float>) {
+        SumAndFinish<T>(device, grads, step);
+      } else {
+        // The rarer types pay a tenth more for a call, which spares compiling a sum for each rule.
+        const std::function<void(int64_t, A*)> call = step;
+        Visit<T, A>(grads.table.dtype, [&](auto grad) {
+          SumAndFinish<decltype(grad)>(device, grads, std::cref(call));
+        });
+      }
+    });
   });
 }
 

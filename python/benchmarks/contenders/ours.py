@@ -60,6 +60,23 @@ def ftrl(rows: Array, grad: Array, indices: Array, dtype: str = "float32") -> Wa
     yield "ours", graph_mode.update_step(update, rows, grad, indices, dtype)
 
 
+def optimizer_step(rows: Array, grad: Array, indices: Array, name: str) -> Ways:
+    table = tf.Variable(tf.zeros([rows, grad.shape[1]]))
+    (optimizer := getattr(tso.optimizers, name)(0.1)).build([table])
+    traced = tf.function(lambda slices: optimizer.apply([slices], [table]), autograph=False)
+    slices = tf.IndexedSlices(tf.constant(grad), tf.constant(indices))
+
+    def step() -> list[tf.Variable]:
+        traced(slices)
+        return [table]
+
+    yield "ours", step
+
+
+def adam(**arrays: Array) -> Ways:
+    return optimizer_step(**arrays, name="Adam")
+
+
 def cast(x: Array, to: str, **types: Any) -> Ways:
     def call(x: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         return tso.stochastic_cast(x, to, seed)
@@ -86,4 +103,5 @@ def gat_step(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
     yield "ours", graph_mode.gat_model_step(tso.layers.GATConv, graph, graph_input, x, labels)
 
 
-OPS = [send, grouped, bag, hashed_bag, eager, ftrl, cast, rank, click_step, gat_step]
+OPS = [send, grouped, bag, hashed_bag, eager, ftrl, optimizer_step, adam, cast, rank]
+OPS += [click_step, gat_step]

@@ -144,6 +144,19 @@ def ftrl(rows: Array, grad: Array, indices: Array) -> Ways:
     yield "PyTorch, gather and scatter", step
 
 
+def adam(rows: Array, grad: Array, indices: Array) -> Ways:
+    table = torch.zeros(int(rows), grad.shape[1], requires_grad=True)
+    optimizer = torch.optim.SparseAdam([table], 0.1, eps=1e-7)
+    values, places = _tensors(grad, indices[None])
+
+    def step() -> list[Tensor]:
+        table.grad = torch.sparse_coo_tensor(places, values, table.shape)
+        optimizer.step()
+        return [table]
+
+    yield "PyTorch, SparseAdam", step
+
+
 def cast(x: Array, to: str) -> Ways:
     def add_noise(x: Tensor) -> Tensor:
         if to == "int8":
@@ -173,4 +186,4 @@ def rank(x: Array, table: Array, blocks: Array, upstream: Array, gradient: bool)
     )
 
 
-OPS = [send, grouped, bag, hashed_bag, ftrl, cast, rank]
+OPS = [send, grouped, bag, hashed_bag, ftrl, adam, cast, rank]

@@ -46,6 +46,24 @@ def in_place(initializer: Any) -> Any:
             return initializer(shape, dtype=dtype)
         if is_scalar:
             return tf.fill(np.array(shape), tf.cast(initializer.value, dtype))
-        return tf.function(lambda: initializer(shape, dtype=dtype), autograph=False)()
+        if not isinstance(initializer.seed, int):
+            return initializer(shape, dtype=dtype)
+
+        def draw(words: tf.Tensor) -> tf.Tensor:
+            (fed := copy.copy(initializer)).seed = _FedSeed(words)
+            return fed(shape, dtype=dtype)
+
+        words = tf.constant([initializer.seed, 0], tf.int64)
+        return tf.function(draw, autograph=False).get_concrete_function(words)(words)
 
     return initialize
+
+
+class _FedSeed(keras.random.SeedGenerator):
+    """From a constant seed, TensorFlow would try to fold the table, which takes a copy too."""
+
+    def __init__(self, words: tf.Tensor) -> None:
+        self.words = words
+
+    def next(self, ordered: bool = True) -> tf.Tensor:
+        return self.words
