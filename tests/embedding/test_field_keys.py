@@ -22,7 +22,7 @@ def functional(keys, **options):
 
 
 @keras.saving.register_keras_serializable("tests")
-class Subclassed(keras.Model):
+class WithNumberedFields(keras.Model):
     def __init__(self, **kwargs):
         super().__init__(**kwargs)
         self.fields = HashedFields(999, 4)
@@ -42,7 +42,7 @@ def test_the_order_of_keys_that_are_numbers_survives_a_file_and_a_config(tmp_pat
     (copy := keras.models.model_from_json(model.to_json())).set_weights(model.get_weights())
     assert_equal(copy(COLUMNS), expected)
 
-    expected = to_numpy((model := Subclassed())(features))
+    expected = to_numpy((model := WithNumberedFields())(features))
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert_equal(loaded({str(name): ids for name, ids in features.items()}), expected)
