@@ -24,7 +24,7 @@ pytest_test(
     data = ["//:manual"],
     files = TESTS,
     marked = "not slow",
-    shard_count = 4,
+    shard_count = 2,
 )
 
 [pytest_test(

@@ -98,6 +98,7 @@ def digest(result):
 
 @pytest.mark.op
 @pytest.mark.native("the portable forms promise no more than TensorFlow does")
+@pytest.mark.slow
 def test_one_two_and_five_threads_give_the_same_bits(device):
     one, two, five = (
         json.loads(run_python(__file__, threads, device).stdout) for threads in (1, 2, 5)

@@ -74,6 +74,7 @@ class GraphModel(keras.Model):
         return self.attention(x, page_ids=0 * ranks, ranks=ranks)
 
 
+@pytest.mark.slow
 def test_trained_models_serve_in_a_process_without_the_package(tmp_path, requests):
     (features, nodes), clicks, graph = requests, click_model(), GraphModel()
     untrained = clicks(features)

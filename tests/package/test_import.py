@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
@@ -20,6 +21,7 @@ def test_build_info_describes_this_build():
     assert info["tensorflow"] == tf.__version__
 
 
+@pytest.mark.slow
 def test_tso_simd_forces_a_lower_instruction_set():
     program = "import tf_sparse_ops as tso; print(tso.build_info()['simd'])"
     assert run_python("-c", program, TSO_SIMD="Baseline").stdout == "baseline\n"
@@ -27,6 +29,7 @@ def test_tso_simd_forces_a_lower_instruction_set():
     assert "ImportError: TSO_SIMD='sse9' is not one of avx512, avx2, baseline" in refusal
 
 
+@pytest.mark.slow
 def test_import_under_another_tensorflow_says_what_to_do(tmp_path):
     copy = shutil.copytree(
         ROOT / "tf_sparse_ops", tmp_path / "tf_sparse_ops", copy_function=shutil.copyfile
@@ -57,6 +60,7 @@ class EveryOp(tf.Module):
         tso.sparse_apply_ftrl(*self.state, tf.ones([20, 2]), tf.range(20), 0.5)
 
 
+@pytest.mark.slow
 def test_a_saved_model_runs_and_trains_in_a_new_process(tmp_path):
     module, inputs = EveryOp(), ([["a", "b"], ["c", ""]], [2, 1])
     tf.saved_model.save(module, tmp_path)

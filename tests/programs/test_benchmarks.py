@@ -7,6 +7,7 @@ from python.benchmarks.measure import SparseRows, measure
 from tests.support import run_python
 
 
+@pytest.mark.slow
 def test_every_op_agrees_with_tensorflow_and_is_reported(tmp_path):
     flags = "--suite=sweep", "--only=tiny|eager", "--seconds=0", f"--chart={tmp_path}/chart.svg"
     rows = run_python("-m", "python.benchmarks.run", *flags).stdout.splitlines()[2:]

@@ -10,6 +10,7 @@ from tests.support import raises, run_example, run_python
 LINE = "\t".join(["1", "3", "", "-1", *["0"] * 10, "68fd1e64", "", *["0a"] * 24])
 
 
+@pytest.mark.slow
 def test_click_prediction_learns_generated_data_and_says_so():
     out, (stock, hashed, reloaded, int8) = run_example("click_prediction")
     assert "generated" in out
@@ -109,6 +110,7 @@ def test_a_malformed_line_is_named(tmp_path, line, message):
         criteo.check(tmp_path / "log.tsv")
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_data_ends_the_program_without_a_traceback(tmp_path):
     (tmp_path / "log.tsv").write_text("oops\n")
     result = run_python("-m", "python.examples.click_prediction", tmp_path / "log.tsv", check=False)
