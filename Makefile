@@ -20,7 +20,7 @@ BUILDIFIER_WARNINGS := -external-path,-native-cc-binary,-native-cc-library,-nati
 override TSO_SHARED := $(abspath $(TSO_SHARED))
 export TSO_SHARED
 
-.PHONY: build demo bench bench-table serial-share test test-all test-sanitized lint format interface
+.PHONY: build demo bench bench-collection bench-table serial-share test test-all test-sanitized lint format interface
 .PHONY: sdist wheel release-wheel audit-wheel test-wheel configure clean
 
 build: configure
@@ -35,6 +35,9 @@ demo: build
 # ARGS takes the flags of python/benchmarks/run.py, such as --only=ftrl.
 bench: build build/peers/installed
 	$(BIN)/python -m python.benchmarks.run $(if $(DATA),--tolokers="$(DATA)/tolokers.npz") $(ARGS)
+
+bench-collection: build
+	$(BIN)/python -m python.benchmarks.collection $(ARGS)
 
 bench-table: build
 	$(BIN)/python -m python.benchmarks.large_table $(ARGS)

@@ -6,25 +6,14 @@
 namespace tso::cuda {
 namespace {
 
+// A row for each run, with room for the widest.
 template <class A>
-struct KeepSum {
-  Matrix sums;
-
-  template <int kSize>
-  __device__ void operator()(int64_t run, int64_t col, const Pack<A, kSize>& sum) const {
-    StoreNarrow(sum, sums.Row<A>(run) + col);
-  }
-};
-
-template <class G>
-ConstMatrix SummedRows(Device& device, const Gather& grads) {
-  using A = Accum<G>;
-  const int64_t count = grads.runs.count, width = grads.table.cols;
+ConstMatrix SummedRows(Device& device, const AddressedRows& grads) {
+  const int64_t count = grads.runs.count, width = grads.bounds.max_width;
   const Matrix sums = MatrixOf(device.scratch().Allocate<A>(count * width), count, width);
-  VisitPackSize<G>({width}, {grads.table.data}, [&](auto size) {
-    ReduceRuns(device, grads.runs, width, RowFold<G, decltype(size)::value>{{}, grads},
-               KeepSum<A>{sums});
-  });
+  void* const* rows = engine::Tabulate<void*>(
+      device, count, [=] TSO_ON_DEVICE(int64_t run) { return sums.Row<A>(run); });
+  device.Reduce(grads, {rows, sums.dtype});
   return sums;
 }
 
@@ -67,12 +56,14 @@ __device__ void StepPack(const RowUpdate& update, const Rule& rule, int64_t row,
 
 // A team takes a row.
 template <class T, int kSize, class Rule>
-__global__ void StepRowsKernel(Teams teams, ConstMatrix sums, const uint32_t* rows,
-                               RowUpdate update, Rule rule) {
+__global__ void StepRowsKernel(Teams teams, ConstMatrix sums, const RowUpdate* updates,
+                               const RowSteps::Place* places, Rule rule) {
   using A = Accum<T>;
   const int64_t run = teams.Task(), first = teams.FirstPack() * kSize,
                 stride = teams.size() * kSize;
-  const int64_t width = run < sums.rows ? sums.cols : 0;
+  const RowSteps::Place place = places[Min(run, sums.rows - 1)];
+  const RowUpdate update = updates[place.update];
+  const int64_t width = run < sums.rows ? update.var.cols : 0;
   A squares = 0, nonzero = 0;
   for (int64_t col = first; col < width; col += stride) {
     const auto grad = LoadWide<kSize>(sums.Row<A>(run) + col);
@@ -81,14 +72,14 @@ __global__ void StepRowsKernel(Teams teams, ConstMatrix sums, const uint32_t* ro
   const bool steps = (teams.Sum(nonzero) > 0 || !update.skip_zero_rows) && width > 0;
   const auto step_by = [&](const auto& row_rule) {
     for (int64_t col = first; steps && col < width; col += stride) {
-      StepPack<T>(update, row_rule, rows[run], col, LoadWide<kSize>(sums.Row<A>(run) + col));
+      StepPack<T>(update, row_rule, place.row, col, LoadWide<kSize>(sums.Row<A>(run) + col));
     }
   };
   if constexpr (Rule::kHasRowState) {
     squares = teams.Sum(squares);
     // One thread advances the row's state, and adding zeros to its answer tells the others.
     const A lr =
-        first == 0 && steps ? rule.ForRow(squares / width, update.RowState(rows[run])).lr : 0;
+        first == 0 && steps ? rule.ForRow(squares / width, update.RowState(place.row)).lr : 0;
     step_by(SgdRule<A>{{}, teams.Sum(lr)});
   } else {
     step_by(rule);
@@ -97,24 +88,22 @@ __global__ void StepRowsKernel(Teams teams, ConstMatrix sums, const uint32_t* ro
 
 }  // namespace
 
-void StepRows(Device& device, const Gather& grads, const uint32_t* rows, const RowUpdate& update) {
-  VisitFloat(update.var.dtype, [&](auto element) {
+void StepRows(Device& device, const AddressedRows& grads, const RowSteps& steps) {
+  VisitFloat(steps.first.var.dtype, [&](auto element) {
     using T = decltype(element);
-    ConstMatrix sums;
-    Visit<T, Accum<T>>(grads.table.dtype,
-                       [&](auto grad) { sums = SummedRows<decltype(grad)>(device, grads); });
-    void* const* slots = update.slots;
-    VisitPackSize<T>({sums.cols}, {update.var.data, slots[0], slots[1], slots[2]}, [&](auto size) {
+    const ConstMatrix sums = SummedRows<Accum<T>>(device, grads);
+    VisitPackSize<T>({grads.bounds.granule}, {}, [&](auto size) {
       constexpr int kSize = decltype(size)::value;
       const Teams teams(sums.cols / kSize);
-      VisitRule<Accum<T>>(update.rule, update.settings, [&](auto rule) {
+      VisitRule<Accum<T>>(steps.first.rule, steps.first.settings, [&](auto rule) {
         device.Launch(StepRowsKernel<T, kSize, decltype(rule)>, teams.BlocksFor(sums.rows), 1,
-                      teams, sums, rows, update, rule);
+                      teams, sums, steps.updates, steps.places, rule);
       });
     });
   });
 }
 
 const Implement<ApplyRowsArgs> kApplyRows(engine::Run);
+const Implement<ApplyRowsToEachArgs> kApplyRowsToEach(engine::Run);
 
 }  // namespace tso::cuda

@@ -42,4 +42,12 @@ int64_t Device::Confirm(const uint32_t* count) {
   return count ? report.count : 0;
 }
 
+std::vector<uint32_t> Device::ConfirmCounts(const uint32_t* counts, int64_t size) {
+  std::vector<uint32_t> copy(size);
+  ThrowIfFailed(cudaMemcpyAsync(copy.data(), counts, size * sizeof(*counts), cudaMemcpyDeviceToHost,
+                                stream_));
+  Confirm(counts);
+  return copy;
+}
+
 }  // namespace tso::cuda

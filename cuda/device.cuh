@@ -33,6 +33,18 @@ struct ByCell {
   __device__ void operator()(int64_t i) const { visit(i / cols, i % cols); }
 };
 
+template <class Part, class Visitor>
+struct ByPart {
+  const Part* parts;
+  Runs runs;
+  Visitor visit;
+
+  __device__ void operator()(int64_t entry) const {
+    const int64_t run = runs.Find(entry);
+    visit(parts[run], entry - runs.starts[run], entry);
+  }
+};
+
 // All that the host reads back. A fault is a check's number above a position, so the least is the
 // one that the CPU would have met first.
 struct Report {
@@ -80,6 +92,11 @@ class Device final : public Backend {
     ForEach(rows * cols, ByCell<Visitor>{cols, visit});
   }
 
+  template <class Part, class Visitor>
+  void ForEachInParts(const Part* parts, const Runs& runs, Visitor visit) {
+    ForEach(runs.max_entries, ByPart<Part, Visitor>{parts, runs, visit});
+  }
+
   template <class Predicate, class Describe>
   void Require(int64_t size, Predicate holds, Describe describe) {
     if (size == 0) return;
@@ -90,6 +107,17 @@ class Device final : public Backend {
   HasFault Failed() const { return {report_}; }
 
   int64_t Confirm(const uint32_t* count = nullptr);
+  std::vector<uint32_t> ConfirmCounts(const uint32_t* counts, int64_t size);
+
+  // A copy from pageable memory is staged before it returns, so `values` need not outlive it.
+  template <class T>
+  const T* Upload(const std::vector<T>& values) {
+    T* copy = scratch_.Allocate<T>(values.size());
+    if (values.empty()) return copy;
+    ThrowIfFailed(cudaMemcpyAsync(copy, values.data(), values.size() * sizeof(T),
+                                  cudaMemcpyHostToDevice, stream_));
+    return copy;
+  }
 
   template <class T>
   T Fetch(const T* value) {
@@ -113,6 +141,7 @@ class Device final : public Backend {
   }
 
   void Reduce(const Gather& gather, Reduction reduction, Matrix out);
+  void Reduce(const AddressedRows& rows, const AddressedSums& sums);
 
   // What follows is for the GPU's own kernels.
 

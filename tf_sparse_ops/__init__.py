@@ -1,9 +1,10 @@
 """Fast, exact sparse ops for recommenders, click models and graph networks in Keras 3."""
 
-from tf_sparse_ops import layers, optimizers
+from tf_sparse_ops import callbacks, layers, optimizers
 from tf_sparse_ops._src import old_modules as _old_modules
 from tf_sparse_ops._src.cast.functions import stochastic_cast, stochastic_cast_with_key
 from tf_sparse_ops._src.checkpoint import checkpoint
+from tf_sparse_ops._src.collection.layers.config import Feature, Table
 from tf_sparse_ops._src.dispatch import portable
 from tf_sparse_ops._src.embedding.embedding_bag import embedding_bag
 from tf_sparse_ops._src.embedding.hashed_bag import (
@@ -28,11 +29,14 @@ from tf_sparse_ops._src.ranking.functions import (
 __version__ = "0.2.0.dev0"
 
 __all__ = [
+    "Feature",
     "Graph",
     "HashedBagDetails",
     "RankAttentionDetails",
     "SendRecvDetails",
+    "Table",
     "build_info",
+    "callbacks",
     "checkpoint",
     "edge_softmax",
     "embedding_bag",

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "cc/core/philox.h"
 #include "cc/core/update_rules.h"
 #include "cc/core/views.h"
@@ -35,6 +37,22 @@ struct ApplyRowsArgs {
   ConstMatrix grad;  // In the type of `var`, or its Accum type.
   Indices indices;
   bool dense = false;  // Then `grad` has every row, and there are no indices.
+};
+
+// The steps differ only in their tensors' places and sizes, and in their random words.
+struct ApplyRowsToEachArgs {
+  std::vector<ApplyRowsArgs> steps;
+};
+
+// What each run of summed gradients steps.
+struct RowSteps {
+  struct Place {
+    uint32_t update, row;
+  };
+
+  RowUpdate first;  // On the host, for what all the updates share.
+  const RowUpdate* updates;
+  const Place* places;
 };
 
 }  // namespace tso

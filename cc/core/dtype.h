@@ -38,6 +38,10 @@ void VisitFloat(DType dtype, Visitor visit) {
   Visit<Float16, BFloat16, float, double>(dtype, visit);
 }
 
+inline int64_t FloatBytes(DType dtype) {
+  return dtype == DType::kFloat64 ? 8 : dtype == DType::kFloat32 ? 4 : 2;
+}
+
 template <class T>
 using Accum =
     std::conditional_t<kIsHalf<T>, float, std::conditional_t<std::is_integral_v<T>, int64_t, T>>;

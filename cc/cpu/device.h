@@ -8,8 +8,8 @@
 #include <numeric>
 #include <vector>
 
+#include "cc/core/addressed.h"
 #include "cc/core/reducers.h"
-#include "cc/core/runs.h"
 #include "cc/cpu/backend.h"
 
 namespace tso::cpu {
@@ -57,6 +57,17 @@ class Device final : public Backend {
     });
   }
 
+  // Calls `visit(parts[p], i, entry)` for each entry of the runs, which is the i-th of run p.
+  template <class Part, class Visitor>
+  void ForEachInParts(const Part* parts, const Runs& runs, Visitor visit) {
+    ForEachRangeInRuns(runs, /*cost=*/6, [&](int64_t run, int64_t begin, int64_t end) {
+      const Visitor local = visit;
+      const Part part = parts[run];
+      const int64_t first = runs.starts[run];
+      for (int64_t i = begin; i < end; ++i) local(part, i, first + i);
+    });
+  }
+
   // Fails with `describe(i)` for the first i at which `holds(i)` does not. The CPU throws at once,
   // but a device may go on until Confirm.
   template <class Predicate, class Describe>
@@ -78,6 +89,18 @@ class Device final : public Backend {
   // Waits for the device, throws if a Require failed, and returns `*count` if there is one.
   int64_t Confirm(const uint32_t* count = nullptr) const { return count ? *count : 0; }
 
+  // The same wait, for several counts.
+  std::vector<uint32_t> ConfirmCounts(const uint32_t* counts, int64_t size) const {
+    return {counts, counts + size};
+  }
+
+  template <class T>
+  const T* Upload(const std::vector<T>& values) {
+    T* copy = scratch_.Allocate<T>(values.size());
+    std::uninitialized_copy(values.begin(), values.end(), copy);
+    return copy;
+  }
+
   template <class T>
   T Fetch(const T* value) const {
     return *value;
@@ -97,6 +120,7 @@ class Device final : public Backend {
 
   // Reducing. Row r of `out` comes from run r, and is zero if the run is empty.
   void Reduce(const Gather& gather, Reduction reduction, Matrix out);
+  void Reduce(const AddressedRows& rows, const AddressedSums& sums);
 
   // What follows is for the CPU's own kernels.
 
@@ -115,6 +139,10 @@ class Device final : public Backend {
   // Splits [0, size) among the workers. An element takes about `cost` cycles.
   void ForEachRange(int64_t size, double cost,
                     const std::function<void(int worker, int64_t begin, int64_t end)>& run);
+
+  // Likewise for the entries of the runs, in ranges that are counted from the start of their run.
+  void ForEachRangeInRuns(const Runs& runs, double cost,
+                          const std::function<void(int64_t run, int64_t begin, int64_t end)>& work);
 
  private:
   template <class Predicate>

@@ -5,8 +5,10 @@
 // first. The op's header here names it, and the file that defines it also implements the op.
 #pragma once
 
+#include <vector>
+
+#include "cc/core/addressed.h"
 #include "cc/core/reducers.h"
-#include "cc/core/runs.h"
 #include "cc/core/scratch.h"
 
 namespace tso::engine {
@@ -23,6 +25,32 @@ template <class Device>
 const uint32_t* Iota(Device& device, int64_t size) {
   return Tabulate<uint32_t>(device, size, [] TSO_ON_DEVICE(int64_t i) { return uint32_t(i); });
 }
+
+// Lists that are worked on as one, end to end. This is the host's view of where each starts.
+class Stretches {
+ public:
+  explicit Stretches(const char* total_name) : total_name_(total_name) {}
+
+  // Returns where the new list starts.
+  uint32_t Append(int64_t size) {
+    const uint32_t start = starts_.back();
+    CheckLimit(total_name_, start + size);
+    starts_.push_back(start + size);
+    return start;
+  }
+
+  int64_t total() const { return starts_.back(); }
+  Runs OnHost() const { return {starts_.data(), int64_t(starts_.size()) - 1, total()}; }
+
+  template <class Device>
+  Runs On(Device& device) const {
+    return {device.Upload(starts_), OnHost().count, total()};
+  }
+
+ private:
+  const char* total_name_;
+  std::vector<uint32_t> starts_ = {0};
+};
 
 // Reads one index on the host, for an error message.
 template <class Device>
@@ -54,17 +82,22 @@ struct SparseGroups {
   TSO_HOST_DEVICE uint32_t Key(int64_t run) const { return sorted_keys[runs.starts[run]]; }
 };
 
+// Where each run of equal keys starts. The end, or the first of the entries whose key is
+// `num_keys`, closes the last.
+template <class Device>
+Selection RunEdges(Device& device, Sorted sorted, int64_t size, uint32_t num_keys) {
+  return device.Select(size + 1, [=] TSO_ON_DEVICE(int64_t i) {
+    return i == 0 || sorted.keys[i - 1] != (i == size ? num_keys : sorted.keys[i]);
+  });
+}
+
 // Entries whose key is `num_keys` join no run. This is the op's one wait for the device: it
 // confirms the checks made so far.
 template <class Device>
 SparseGroups GroupSparse(Device& device, Indices keys, uint32_t num_keys) {
-  const int64_t size = keys.size;
   const Sorted sorted = device.Sort(keys, num_keys);
-  // The end, or the first of the entries left out, closes the last run.
-  const Selection edges = device.Select(size + 1, [=] TSO_ON_DEVICE(int64_t i) {
-    return i == 0 || sorted.keys[i - 1] != (i == size ? num_keys : sorted.keys[i]);
-  });
-  return {{edges.positions, device.Confirm(edges.count) - 1, size}, sorted.order, sorted.keys};
+  const Selection edges = RunEdges(device, sorted, keys.size, num_keys);
+  return {{edges.positions, device.Confirm(edges.count) - 1, keys.size}, sorted.order, sorted.keys};
 }
 
 }  // namespace tso::engine

@@ -44,26 +44,31 @@ double PositiveRate(const Call& call) {
   return lr;
 }
 
-// Takes the step of `update`, whose tensors are yet to be filled in. `variables` are `var` and then
-// the slots, and `indices` is null for a dense gradient.
-void Step(Call& call, RowUpdate update, const std::vector<WritableVariables::Input>& variables,
-          const Tensor* indices) {
-  CheckSettings(update.settings);
-  const WritableVariables state(call, variables);
-  const TensorShape shape = state[0].dims() == 0 ? TensorShape{1} : state[0].shape();
+// Fills in the tensors of `update`, from `var` and then its slots, which start at `first`.
+// `indices` is null for a dense gradient.
+ApplyRowsArgs StepOf(RowUpdate update, const std::vector<VariableInput>& inputs,
+                     const WritableVariables& state, int first, const Tensor& grad,
+                     const Tensor* indices) {
+  const Tensor& var = state[first];
+  const TensorShape shape = var.dims() == 0 ? TensorShape{1} : var.shape();
   const int64_t rows = shape.dim_size(0);
-  update.var = Reshaped(state[0], rows, ShapeWithRows(shape, 1).num_elements());
+  update.var = Reshaped(var, rows, ShapeWithRows(shape, 1).num_elements());
   const bool per_row = update.rule == UpdateRule::kRowwiseAdagrad;
-  for (size_t i = 1; i < variables.size(); ++i) {
-    const TensorShape wanted = per_row ? TensorShape{rows} : state[0].shape();
-    update.slots[i - 1] = CheckShape(variables[i].name, state[i], wanted).data();
+  const int slots = InputsOf(update.rule).slots;
+  for (int slot = 0, i = first + 1; slot < slots; ++slot, ++i) {
+    const TensorShape wanted = per_row ? TensorShape{rows} : var.shape();
+    update.slots[slot] = CheckShape(inputs[i].name, state[i], wanted).data();
   }
   const Indices named = indices ? IndicesOf(CheckRank("indices", *indices, 1)) : Indices{};
-  const Tensor& grad = CheckShape("grad", call.Input("grad"),
-                                  indices ? ShapeWithRows(shape, named.size) : state[0].shape());
-  if (update.settings.lr == 0 && InputsOf(update.rule).skips_at_zero_rate) return;
-  call.backend().Run(ApplyRowsArgs{
-      update, Reshaped(grad, indices ? named.size : rows, update.var.cols), named, !indices});
+  CheckShape("grad", grad, indices ? ShapeWithRows(shape, named.size) : var.shape());
+  CheckLimit("the length of `var`", rows, kMaxTableRows);
+  return {update, Reshaped(grad, indices ? named.size : rows, update.var.cols), named, !indices};
+}
+
+void StepOne(Call& call, const RowUpdate& update, const std::vector<VariableInput>& inputs) {
+  CheckSettings(update.settings);
+  const WritableVariables state(call, inputs);
+  call.backend().Run(StepOf(update, inputs, state, 0, call.Input("grad"), &call.Input("indices")));
 }
 
 class ApplyRows : public Kernel {
@@ -74,7 +79,8 @@ class ApplyRows : public Kernel {
         rule_(ChoiceAttr<UpdateRule>(
             c, "rule",
             {"sgd", "adagrad", "rowwise_adagrad", "adam", "amsgrad", "ftrl", "warm_ftrl"})),
-        skip_zero_rows_(Attr<bool>(c, "skip_zero_rows")) {}
+        skip_zero_rows_(Attr<bool>(c, "skip_zero_rows")),
+        streams_(Attr<std::vector<int64_t>>(c, "streams")) {}
 
  private:
   void Run(Call& call) const override {
@@ -92,23 +98,37 @@ class ApplyRows : public Kernel {
     for (int64_t i = 0; i < count; ++i)
       update.settings.*inputs.settings[i] = values.flat<double>()(i);
 
-    const tensorflow::DataType wide = AccumType(dtype_), grad_type = call.Input("grad").dtype();
+    CheckSettings(update.settings);
+
+    const tensorflow::OpInputList grads = call.InputList("grad"),
+                                  indices = call.InputList("indices");
+    const tensorflow::DataType wide = AccumType(dtype_), grad_type = grads[0].dtype();
     Check(grad_type == dtype_ || grad_type == wide,
           "`grad` must have the type of `var`, or be float32 for a half type");
-    const int given = call.InputList("slots").size();
-    Check(given == inputs.slots, "`slots` takes ", inputs.slots,
-          " variables for this `rule`, but got ", given);
-    std::vector<WritableVariables::Input> variables{{"var", dtype_}};
-    for (int i = 0; i < given; ++i) {
-      variables.push_back(
-          {"slots", rule_ == UpdateRule::kRowwiseAdagrad ? tensorflow::DT_FLOAT : wide, i});
+    CheckCount("slots", call.InputList("slots").size(), inputs.slots * grads.size());
+    CheckCount("indices", indices.size(), indices.size() ? grads.size() : 0);
+    CheckCount("streams", streams_.size(), grads.size());
+    const auto slot_type = rule_ == UpdateRule::kRowwiseAdagrad ? tensorflow::DT_FLOAT : wide;
+    std::vector<VariableInput> variables;
+    for (int v = 0; v < grads.size(); ++v) {
+      variables.push_back({"var", dtype_, v});
+      for (int s = 0; s < inputs.slots; ++s)
+        variables.push_back({"slots", slot_type, v * inputs.slots + s});
     }
-    Step(call, update, variables, call.OptionalInput("indices"));
+    const WritableVariables state(call, variables);
+    ApplyRowsToEachArgs args;
+    for (int v = 0; v < grads.size(); ++v) {
+      args.steps.push_back(StepOf(update, variables, state, v * (inputs.slots + 1), grads[v],
+                                  indices.size() ? &indices[v] : nullptr));
+      args.steps.back().update.random.counter_high += streams_[v];
+    }
+    if (update.settings.lr > 0 || !inputs.skips_at_zero_rate) call.backend().Run(args);
   }
 
   tensorflow::DataType dtype_;
   UpdateRule rule_;
   bool skip_zero_rows_;
+  std::vector<int64_t> streams_;
 };
 
 class SparseApplyFtrl : public Kernel {
@@ -121,8 +141,7 @@ class SparseApplyFtrl : public Kernel {
     update.settings.lr_power = call.FloatInput("lr_power");
     update.settings.l2_shrinkage = call.FloatInput("l2_shrinkage");
     const tensorflow::DataType dtype = call.Input("grad").dtype();
-    Step(call, update, {{"var", dtype}, {"accum", dtype}, {"linear", dtype}},
-         &call.Input("indices"));
+    StepOne(call, update, {{"var", dtype}, {"accum", dtype}, {"linear", dtype}});
   }
 };
 
@@ -132,8 +151,7 @@ class SparseApplyRowwiseAdagrad : public Kernel {
   void Run(Call& call) const override {
     RowUpdate update{UpdateRule::kRowwiseAdagrad, {PositiveRate(call), call.FloatInput("epsilon")}};
     update.random = call.PhiloxInputs();
-    Step(call, update, {{"var", call.Input("grad").dtype()}, {"accum", tensorflow::DT_FLOAT}},
-         &call.Input("indices"));
+    StepOne(call, update, {{"var", call.Input("grad").dtype()}, {"accum", tensorflow::DT_FLOAT}});
   }
 };
 

@@ -4,10 +4,9 @@
 #include "cc/kernels/devices.h"
 
 namespace tso::kernels {
-namespace {
 
-DType DTypeOf(const Tensor& tensor) {
-  switch (tensor.dtype()) {
+DType DTypeOf(tensorflow::DataType dtype) {
+  switch (dtype) {
     case tensorflow::DT_HALF:
       return DType::kFloat16;
     case tensorflow::DT_BFLOAT16:
@@ -27,11 +26,9 @@ DType DTypeOf(const Tensor& tensor) {
     case tensorflow::DT_INT64:
       return DType::kInt64;
     default:
-      throw InvalidArgument("no kernel takes " + tensorflow::DataTypeString(tensor.dtype()));
+      throw InvalidArgument("no kernel takes " + tensorflow::DataTypeString(dtype));
   }
 }
-
-}  // namespace
 
 TensorShape ShapeOf(absl::Span<const int64_t> sizes) {
   TensorShape shape;
@@ -51,7 +48,7 @@ Matrix RowsOf(const Tensor& tensor) {
 }
 
 Matrix Reshaped(const Tensor& tensor, int64_t rows, int64_t cols) {
-  return {tensor.data(), DTypeOf(tensor), rows, cols};
+  return {tensor.data(), DTypeOf(tensor.dtype()), rows, cols};
 }
 
 Indices IndicesOf(const Tensor& tensor) {
@@ -73,6 +70,10 @@ const Tensor& CheckShape(const char* name, const Tensor& tensor, const TensorSha
   Check(tensor.shape() == shape, "`", name, "` must have shape ", shape, ", but has shape ",
         tensor.shape());
   return tensor;
+}
+
+void CheckCount(const char* name, size_t given, size_t wanted) {
+  Check(given == wanted, "`", name, "` must have ", wanted, " entries, but has ", given);
 }
 
 Call::Call(tensorflow::OpKernelContext* context)

@@ -26,6 +26,8 @@ inline void ThrowIfError(absl::Status status) {
 TensorShape ShapeOf(absl::Span<const int64_t> sizes);
 TensorShape ShapeWithRows(TensorShape shape, int64_t rows);
 
+DType DTypeOf(tensorflow::DataType dtype);
+
 inline tensorflow::DataType AccumType(tensorflow::DataType dtype) {
   return dtype == tensorflow::DT_DOUBLE ? dtype : tensorflow::DT_FLOAT;
 }
@@ -39,6 +41,8 @@ Indices IndicesOf(const Tensor& tensor);
 const Tensor& CheckRank(const char* name, const Tensor& tensor, int rank);
 const Tensor& CheckHasRows(const char* name, const Tensor& tensor);
 const Tensor& CheckShape(const char* name, const Tensor& tensor, const TensorShape& shape);
+
+void CheckCount(const char* name, size_t given, size_t wanted);
 
 class Call final : public ScratchAllocator {
  public:

@@ -28,12 +28,24 @@ T Attr(Construction* construction, const char* name) {
   return value;
 }
 
-// An attribute that is one of `choices`, which are in the order of the enumeration.
+// `choices` are in the order of the enumeration.
+template <class Enum>
+Enum Choice(std::string_view value, std::initializer_list<std::string_view> choices) {
+  return static_cast<Enum>(std::find(choices.begin(), choices.end(), value) - choices.begin());
+}
+
 template <class Enum>
 Enum ChoiceAttr(Construction* construction, const char* name,
                 std::initializer_list<std::string_view> choices) {
-  const auto value = Attr<std::string>(construction, name);
-  return static_cast<Enum>(std::find(choices.begin(), choices.end(), value) - choices.begin());
+  return Choice<Enum>(Attr<std::string>(construction, name), choices);
+}
+
+// Returns the entry of a list attribute that it checked.
+inline int64_t CheckEntry(const char* name, const std::vector<int64_t>& list, size_t i, int64_t low,
+                          int64_t high) {
+  Check(list[i] >= low && list[i] <= high, "`", name, "[", i, "]` = ", list[i], " is not in [", low,
+        ", ", high, "]");
+  return list[i];
 }
 
 using KernelFactory = tensorflow::OpKernel* (*)(Construction*);

@@ -1,5 +1,6 @@
 #include "cc/kernels/variables.h"
 
+#include <map>
 #include <set>
 
 #include "tensorflow/core/framework/resource_mgr.h"
@@ -62,22 +63,27 @@ ReadableInput::ReadableInput(Call& call, const char* name, tensorflow::DataType 
     tensors_ = {&input};
     return;
   }
-  for (int place = 0; place < end - first; ++place) variables_.push_back(LookUp(call, name, place));
+  std::vector<VariableInput> inputs;
+  for (int place = 0; place < end - first; ++place) inputs.push_back({name, dtype, place});
+  Lock(call, inputs);
+}
+
+void ReadableInput::Lock(Call& call, const std::vector<VariableInput>& inputs) {
+  for (const VariableInput& input : inputs)
+    variables_.push_back(LookUp(call, input.name, input.place));
   locks_ = LockAll<tensorflow::tf_shared_lock>(variables_);
-  for (const VariablePtr& variable : variables_) {
-    CheckContents(name, *variable, dtype);
-    tensors_.push_back(variable->tensor());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    CheckContents(inputs[i].name, *variables_[i], inputs[i].dtype);
+    tensors_.push_back(variables_[i]->tensor());
   }
 }
 
-WritableVariables::WritableVariables(Call& call, const std::vector<Input>& inputs) {
-  for (const Input& input : inputs) {
-    VariablePtr variable = LookUp(call, input.name, input.place);
-    for (size_t i = 0; i < variables_.size(); ++i) {
-      Check(variables_[i] != variable, "`", inputs[i].name, "` and `", input.name,
-            "` must be distinct variables");
-    }
-    variables_.push_back(std::move(variable));
+WritableVariables::WritableVariables(Call& call, const std::vector<VariableInput>& inputs) {
+  std::map<tensorflow::Var*, const char*> names;
+  for (const VariableInput& input : inputs) {
+    variables_.push_back(LookUp(call, input.name, input.place));
+    const auto [earlier, is_new] = names.emplace(variables_.back().get(), input.name);
+    Check(is_new, "`", earlier->second, "` and `", input.name, "` must be distinct variables");
   }
   locks_ = LockAll<tensorflow::mutex_lock>(variables_);
   for (size_t i = 0; i < inputs.size(); ++i) {

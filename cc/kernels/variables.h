@@ -13,14 +13,23 @@ namespace tso::kernels {
 
 using VariablePtr = tensorflow::core::RefCountPtr<tensorflow::Var>;
 
+struct VariableInput {
+  const char* name;
+  tensorflow::DataType dtype;
+  int place = 0;  // In an input that is a list.
+};
+
 // An input that is a tensor, or one or more variables that no op may write while this object lives.
 class ReadableInput {
  public:
   ReadableInput(Call& call, const char* name, tensorflow::DataType dtype);
+  ReadableInput(Call& call, const std::vector<VariableInput>& inputs) { Lock(call, inputs); }
 
   const std::vector<const Tensor*>& tensors() const { return tensors_; }
 
  private:
+  void Lock(Call& call, const std::vector<VariableInput>& inputs);
+
   std::vector<VariablePtr> variables_;
   std::vector<tensorflow::tf_shared_lock> locks_;
   std::vector<const Tensor*> tensors_;
@@ -29,13 +38,7 @@ class ReadableInput {
 // Distinct variables that no other op may read or write while this object lives.
 class WritableVariables {
  public:
-  struct Input {
-    const char* name;
-    tensorflow::DataType dtype;
-    int place = 0;  // In an input that is a list.
-  };
-
-  WritableVariables(Call& call, const std::vector<Input>& inputs);
+  WritableVariables(Call& call, const std::vector<VariableInput>& inputs);
 
   const Tensor& operator[](int i) const { return *variables_[i]->tensor(); }
 

@@ -3,11 +3,9 @@
 python -m python.benchmarks.large_table [--rows=N]
 """
 
-import multiprocessing
 import os
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import keras
@@ -18,7 +16,7 @@ from absl import app, flags
 import tf_sparse_ops as tso
 from python.benchmarks import inputs, report
 from python.benchmarks.contenders import graph_mode
-from python.benchmarks.measure import Measurement, measure, peak_resident_bytes
+from python.benchmarks.measure import Measurement, alone, measure, peak_resident_bytes
 
 ROWS = flags.DEFINE_integer("rows", 4_000_000, "The rows of the table, which is 64 wide.", 4)
 SECONDS = flags.DEFINE_float("seconds", 2, "How long to repeat a training step for.", 0)
@@ -57,20 +55,14 @@ def _training_step(rows: int, shards: int, seconds: float) -> Measurement:
     return measure("ours", step, graph_mode.to_numpy, seconds, graph_mode.peak_bytes)
 
 
-def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    """In a new process, where no memory is left over from another measurement."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def main(_: list[str]) -> None:
     os.environ.update(CUDA_VISIBLE_DEVICES="", TF_CPP_MIN_LOG_LEVEL="3")
     print("| Work | One weight | Four shards |\n|---|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         for action in ACTIONS:
-            peaks = [_alone(_peak_of, action, ROWS.value, shards, folder) for shards in (1, 4)]
+            peaks = [alone(_peak_of, action, ROWS.value, shards, folder) for shards in (1, 4)]
             print(f"| {action}: peak, in tables | {peaks[0]:.2f} | {peaks[1]:.2f} |", flush=True)
-    steps = [_alone(_training_step, ROWS.value, shards, SECONDS.value) for shards in (1, 4)]
+    steps = [alone(_training_step, ROWS.value, shards, SECONDS.value) for shards in (1, 4)]
     print(f"| training step: ms | {' | '.join(map(report.milliseconds, steps))} |")
     print(
         f"| training step: further MB | {' | '.join(f'{s.peak_bytes / 1e6:.0f}' for s in steps)} |"

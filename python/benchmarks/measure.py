@@ -1,10 +1,12 @@
 """Times one way of doing a case, and sums up its results so that they can be compared."""
 
 import ctypes
+import multiprocessing
 import re
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,3 +78,9 @@ def measure(
         step()
         times.append(time.perf_counter() - start)
     return Measurement(way, statistics.median(times), peak, digests)
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """In a new process, where nothing is left over from another measurement."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()

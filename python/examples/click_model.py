@@ -24,6 +24,24 @@ def hashed_tables(
     )
 
 
+def dynamic_tables(rows: int, dim: int, admit_after: int) -> Tables:
+    """The ids tell the fields apart already, so all fields share a table."""
+
+    def tables(ids: keras.KerasTensor) -> tuple[keras.KerasTensor, keras.KerasTensor]:
+        table = partial(tso.Table, rows, ids="dynamic", admit_after=admit_after)
+        collection = tso.layers.EmbeddingCollection(
+            {"vectors": table(dim), "weights": table(1)},
+            {name: tso.Feature(name, "single", input="ids") for name in ("vectors", "weights")},
+            concat=True,
+            name="dynamic",
+        )
+        joined, fields = collection({"ids": ids}), ids.shape[1]
+        vectors, weights = keras.ops.split(joined, [fields * dim], axis=1)
+        return keras.layers.Reshape([fields, dim])(vectors), weights[..., None]
+
+    return tables
+
+
 def stock_tables(to_rows: keras.layers.Layer, num_rows: int, dim: int) -> Tables:
     def tables(ids: keras.KerasTensor) -> tuple[keras.KerasTensor, keras.KerasTensor]:
         rows = to_rows(ids)
@@ -67,5 +85,7 @@ def auc(model: keras.Model, held_out: tf.data.Dataset) -> float:
 
 
 def table_bytes(model: keras.Model) -> int:
-    tables = tf.nest.flatten([model.get_layer(name).embeddings for name in ("vectors", "weights")])
+    """A dynamic table's map and counts are part of it."""
+    layers = [layer for layer in model.layers if layer.name in ("vectors", "weights", "dynamic")]
+    tables = tf.nest.flatten([layer.weights or layer.embeddings for layer in layers])
     return sum(table.shape.num_elements() * tf.as_dtype(table.dtype).size for table in tables)

@@ -1,4 +1,4 @@
-"""Predicts clicks with hashed tables and sparse FTRL, beside the same model in stock Keras.
+"""Predicts clicks with hashed or dynamic tables and sparse FTRL, beside stock Keras.
 
 python -m python.examples.click_prediction [FLAGS] [LOG.tsv | LOG.tsv.gz]
 
@@ -25,6 +25,8 @@ OPTIMIZERS = {
     "adagrad": (tso.optimizers.RowwiseAdagrad, tso.optimizers.RowwiseAdagrad),
 }
 POOL_SIZE = flags.DEFINE_integer("pool_size", 2**15, "Weights in the hashed pool of vectors.", 1)
+ROWS = flags.DEFINE_integer("rows", 2**13, "The most values that get a dynamic row.", 1)
+ADMIT_AFTER = flags.DEFINE_integer("admit_after", 4, "Sightings that earn a value its row.", 1)
 DIM = flags.DEFINE_integer("dim", 8, "The width of a category's vector.", 1)
 EPOCHS = flags.DEFINE_integer("epochs", 3, "Passes over the log.", 1)
 BATCH_SIZE = flags.DEFINE_integer("batch_size", 128, "Rows in a step.", 1)
@@ -152,6 +154,10 @@ def on_one_machine(path: Path) -> None:
         reloaded = keras.saving.load_model(Path(folder, "clicks.keras"))
     report.append(score("hashed, reloaded", reloaded, held_out))
     report.append(score("hashed, served as int8", with_int8_tables(reloaded), held_out))
+
+    tables = click_model.dynamic_tables(ROWS.value, DIM.value, ADMIT_AFTER.value)
+    dynamic = click_model.wide_and_deep(tables, OPTIMIZERS[OPTIMIZER.value][1], SEED.value)
+    report.append(train_and_score("dynamic ids", dynamic, train, held_out))
     print("\n".join(report))
 
 

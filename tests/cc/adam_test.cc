@@ -99,5 +99,41 @@ TEST(EachRuleMatchesALoopAndMaySkipRowsOfZeros) {
   }
 }
 
+TEST(OneCallStepsVariablesOfAnyWidthOrNoneOfThem) {
+  const Integers widths{3, 40, 0, 8}, indices{4, 0, 4};
+  std::vector<Array> vars, sums, grads;
+  const Array index = Array::Of(indices), bad_index = Array::Of({4, 5, 0});
+  ApplyRowsToEachArgs args;
+  for (int64_t width : widths) {
+    vars.push_back(Array(DType::kFloat32, 5, width));
+    sums.push_back(Array(DType::kFloat32, 5, width));
+    grads.push_back(Array::Random(DType::kFloat32, 3, width));
+    const RowUpdate update{UpdateRule::kAdagrad,    kSettings, vars.back(),
+                           {sums.back().view.data}, true,      kDecay};
+    args.steps.push_back({update, grads.back(), index.indices()});
+  }
+  RunTwice([&](Backend& backend) { backend.Run(args); }, {&vars[0], &vars[1], &vars[3]},
+           [&] {
+             for (size_t v = 0; v < vars.size(); ++v) {
+               for (int64_t i = 0; i < vars[v].size(); ++i) {
+                 vars[v].Set(i, Initial(i)[0]);
+                 sums[v].Set(i, Initial(i)[1]);
+               }
+             }
+           });
+  for (size_t v = 0; v < vars.size(); ++v) {
+    Doubles expected;
+    for (int64_t i = 0; i < vars[v].size(); ++i) {
+      const int64_t row = i / widths[v], col = i % widths[v];
+      const double g = row == 0 ? grads[v](1, col) : grads[v](0, col) + grads[v](2, col);
+      expected.push_back((row % 4 ? Initial(i) : Step(UpdateRule::kAdagrad, Initial(i), g))[0]);
+    }
+    ExpectClose(vars[v], expected);
+  }
+  args.steps[3].indices = bad_index.indices();
+  ExpectError(args, "`indices[1]` = 5 is not in [0, 5), the rows of `var[3]`",
+              {&vars[0], &sums[1]});
+}
+
 }  // namespace
 }  // namespace tso::testing

@@ -29,6 +29,12 @@ def table_model(rows):
         layers.HashedEmbeddingBag(rows * DIM, DIM, "max", padding_id=0, name="whole")(ids),
         keras.ops.sum(layers.HashedFields(rows * DIM, DIM, num_shards=2)(ids), axis=1),
     ]
+    tables = {
+        "index": tso.Table(rows, DIM, num_shards=2),
+        "dynamic": tso.Table(rows, DIM, ids="dynamic", admit_after=2),
+        "hash": tso.Table(rows, DIM, ids="hash"),
+    }
+    vectors.append(layers.EmbeddingCollection(tables, concat=True)(dict.fromkeys(tables, ids)))
     model = keras.Model(ids, keras.layers.Dense(1)(keras.ops.concatenate(vectors, axis=1)))
     optimizers = keras.optimizers.OptimizerMap(
         tso.optimizers.Ftrl(0.3), {"plain/.*": tso.optimizers.RowwiseAdagrad(0.1, 0.1)}
@@ -39,7 +45,8 @@ def table_model(rows):
 
 def with_fixed_weights(model):
     rng = np.random.default_rng(0)
-    model.set_weights([rng.normal(scale=0.1, size=weight.shape) for weight in model.weights])
+    for weight in model.trainable_weights:
+        weight.assign(rng.normal(scale=0.1, size=weight.shape))
     return model
 
 

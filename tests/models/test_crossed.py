@@ -19,6 +19,8 @@ TABLES = {
     "hashed": lambda: layers.HashedEmbeddingBag(400, 4, "max"),
     "fields": lambda: layers.HashedFields(600, 4),
     "keras": lambda: keras.layers.Embedding(40, 4),
+    "collection": lambda: InCollection("index"),
+    "dynamic": lambda: InCollection("dynamic"),
 }
 OPTIMIZERS = {
     "adam": lambda: optimizers.Adam(0.1, weight_decay=0.1),
@@ -35,6 +37,24 @@ OPTIMIZERS = {
 }
 
 
+@keras.saving.register_keras_serializable("tests")
+class InCollection(keras.Layer):
+    def __init__(self, ids, **kwargs):
+        super().__init__(**kwargs)
+        tables = {
+            "a": tso.Table(40, 4, ids=ids),
+            "b": tso.Table(40, 2, ids="hash", dtype="float16"),
+        }
+        features = {name: tso.Feature(name, "mean", input="ids") for name in tables}
+        self.embed = layers.EmbeddingCollection(tables, features, concat=True)
+
+    def build(self):
+        self.embed.build()
+
+    def call(self, ids):
+        return self.embed({"ids": ids})
+
+
 def head():
     return keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(1)])
 
@@ -49,7 +69,7 @@ class InList(keras.Model):
     def holding(self, first, second):
         return [first, second]
 
-    def call(self, ids):
+    def call(self, ids, training=None):
         return self.head(sum(table(ids) for table in tf.nest.flatten(self.tables)))
 
     def get_config(self):
@@ -126,7 +146,7 @@ def unread_rows(model, ids):
     """For each table, by the gradient that TensorFlow makes dense."""
     tables = [weight for weight in model.weights if weight.name == "embeddings"]
     with tf.GradientTape() as tape:
-        output = model(ids)
+        output = model(ids, training=True)  # A dynamic table must know its rows.
     grads = map(to_numpy, tape.gradient(output, tables))
     return [(table, ~grad.any(axis=1)) for table, grad in zip(tables, grads, strict=True)]
 
@@ -150,6 +170,7 @@ def test_nothing_is_lost(rng, tmp_path, table, optimizer, kind, file):
 
     loaded = FILES[file](model, fresh, tmp_path)
     for _ in range(3):
+        ids = ids + 1
         assert_equal(loaded.predict_on_batch(ids), model.predict_on_batch(ids))
         for each in model, loaded:
             each.train_on_batch(ids, labels)

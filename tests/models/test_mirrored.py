@@ -104,6 +104,14 @@ def test_a_shard_that_no_replica_looks_up_keeps_its_bits(strategy, make_optimize
     assert np.flatnonzero(np.concatenate(model.get_weights()) != before).tolist() == [1, 2]
 
 
+def test_the_rate_of_a_mirrored_split_can_be_set(strategy):
+    with strategy.scope():
+        split = Split(Ftrl(0.5), Adam(0.25))
+        split.build(table_model(split).trainable_weights)
+    split.learning_rate = 0.125
+    assert_equal(split.tables.learning_rate, 0.25)
+
+
 def test_an_overflow_on_one_replica_skips_the_step_on_all(strategy):
     with strategy.scope():
         table = keras.Variable(np.ones((3, 1), np.float32))

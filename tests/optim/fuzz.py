@@ -1,5 +1,7 @@
 """Random calls of the raw updates, and their right results. See tests/fuzz."""
 
+import collections
+
 import numpy as np
 import tensorflow as tf
 
@@ -28,19 +30,24 @@ class Calls(Draw):
         }
 
     def apply_rows(self):
-        rule, step = self.one_of(CHOICES["rule"]), self._sparse_step(self.dtype)
+        rule, is_sparse = self.one_of(CHOICES["rule"]), self.one_of([True, True, False])
         count, settings = _SLOTS_AND_SETTINGS[rule]
-        slots = list(abs(self.floats(count, self.rows, self.width, dtype=self.wide)))
-        if rule == "rowwise_adagrad":
-            slots = [abs(self.floats(self.rows, dtype=np.float32))]
-        indices = self.one_of([[step["indices"]], [step["indices"]], []])
-        grad = step["grad"] if indices else self.floats(self.rows, self.width)
-        grad[: self.one_of([0, 1])] = 0
+        grad_type, call = self.one_of([self.dtype, self.wide]), collections.defaultdict(list)
+        for width in [self.width, 3, 8][: self.one_of([1, 2, 3])]:
+            self.width, self.rows = width, self.rng.integers(1, 7)
+            step = self._sparse_step(self.dtype)
+            slots = list(abs(self.floats(count, self.rows, width, dtype=self.wide)))
+            if rule == "rowwise_adagrad":
+                slots = [abs(self.floats(self.rows, dtype=np.float32))]
+            grad = step["grad"] if is_sparse else self.floats(self.rows, width)
+            grad[: self.one_of([0, 1])] = 0
+            call["var"].append(step["var"])
+            call["slots"] += slots
+            call["grad"].append(grad.astype(grad_type))
+            call["indices"] += [step["indices"]] * is_sparse
+            call["streams"].append(width)
         return self.philox() | {
-            "var": step["var"],
-            "slots": slots,
-            "grad": grad.astype(self.one_of([self.dtype, self.wide])),
-            "indices": indices,
+            **call,
             "lr": abs(self.floats(dtype=np.float64)),
             "settings": np.array(settings, np.float64),
             "decay": np.array(self.one_of([0, 0.125]), np.float64),
@@ -67,13 +74,16 @@ class Calls(Draw):
 sparse_apply_ftrl = reference.ftrl
 
 
-def apply_rows(var, slots, grad, indices, rule, key, counter, **options):
-    table = np.atleast_1d(var)
-    rows = indices[0] if indices else np.arange(len(table))
-    state = reference.apply_rows(rule, [table, *slots], grad, rows, **options)
-    return state[0].reshape(var.shape), *state[1:]
+def apply_rows(var, slots, grad, indices, rule, key, counter, streams, **options):
+    count, new_vars, new_slots = len(slots) // len(var), [], []
+    for v, table in enumerate(map(np.atleast_1d, var)):
+        rows, own = indices[v] if indices else np.arange(len(table)), slots[v * count :][:count]
+        state = reference.apply_rows(rule, [table, *own], grad[v], rows, **options)
+        new_vars.append(state[0].reshape(var[v].shape))
+        new_slots += state[1:]
+    return new_vars + new_slots
 
 
 def sparse_apply_rowwise_adagrad(var, accum, grad, indices, epsilon, **others):
-    options = {"settings": [epsilon], "skip_zero_rows": False} | others
-    return apply_rows(var, [accum], grad, [indices], "rowwise_adagrad", **options)
+    options = {"settings": [epsilon], "skip_zero_rows": False, "streams": [0]} | others
+    return apply_rows([var], [accum], [grad], [indices], "rowwise_adagrad", **options)

@@ -36,9 +36,11 @@ def our_kernels(device_type):
     return {k.op: k for k in registered if k.op.startswith("Tso>") and k.device_type == device_type}
 
 
-def test_every_op_but_the_table_builder_has_a_gpu_kernel_for_all_its_types():
+def test_every_op_but_the_table_builder_and_the_id_map_has_a_gpu_kernel_for_all_its_types():
     on_gpu = our_kernels("GPU")
-    assert set(our_kernels("CPU")) - set(on_gpu) == {"Tso>MakeRankOffset"}
+    assert set(our_kernels("CPU")) - set(on_gpu) == {
+        f"Tso>{op}" for op in ("MakeRankOffset", "FindIds", "AdmitIds", "EvictIds")
+    }
     assert len(on_gpu) >= 22
     assert not any(kernel.constraint for kernel in on_gpu.values())
 

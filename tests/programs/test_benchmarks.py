@@ -1,5 +1,7 @@
 """The benchmark runs, and would notice a peer that disagrees. No time is judged here."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -31,3 +33,9 @@ def test_results_agree_only_if_they_hold_the_same_values(rng):
     assert measured(dense).agrees_with(measured(SparseRows(np.array([2, 0]), values, 3)), 1e-9)
     assert not measured(dense).agrees_with(measured(dense[::-1]), 1e-3)
     assert not measured(dense).agrees_with(measured(dense[:, ::-1]), 1e-3)
+
+
+@pytest.mark.slow
+def test_the_collection_is_timed_three_ways():
+    out = run_python("-m", "python.benchmarks.collection", "--seconds=0", "--scale=0.001").stdout
+    assert len(re.findall(r"^\| [^|]+(?: \| [\d.]+){3} \|$", out, re.MULTILINE)) == 3

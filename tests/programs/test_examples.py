@@ -3,7 +3,7 @@ import gzip
 import numpy as np
 import pytest
 
-from python.examples import criteo, labelled_graph
+from python.examples import criteo, labelled_graph, ratings
 from python.examples.program import DataError
 from tests.support import raises, run_example, run_python
 
@@ -12,9 +12,9 @@ LINE = "\t".join(["1", "3", "", "-1", *["0"] * 10, "68fd1e64", "", *["0a"] * 24]
 
 @pytest.mark.slow
 def test_click_prediction_learns_generated_data_and_says_so():
-    out, (stock, hashed, reloaded, int8) = run_example("click_prediction")
+    out, (stock, hashed, reloaded, int8, dynamic) = run_example("click_prediction")
     assert "generated" in out
-    assert min(stock, hashed) > 0.75
+    assert min(stock, hashed, dynamic) > 0.75
     assert reloaded == hashed
     assert int8 == pytest.approx(hashed, abs=0.005)
 
@@ -53,6 +53,32 @@ def test_table_sizes_plots_each_method(tmp_path):
 def test_rank_attention_beats_the_same_model_without_it():
     _, (without, with_attention) = run_example("result_pages")
     assert with_attention > without + 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("encoder", ["mean", "gru"])
+def test_two_towers_beat_popularity_on_generated_data_and_survive_their_files(encoder):
+    out, (popularity, *towers) = run_example("recommend", f"--encoder={encoder}")
+    assert "generated" in out
+    assert min(towers) == max(towers) > 2 * popularity
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"time": None}, "lacks the arrays ['time']"),
+        ({"item": np.ones(3, int)}, "`item` must be a list as long as `user`"),
+        ({"user": np.ones(20)}, "`user` must hold integers"),
+        ({"rating": np.full(20, np.nan)}, "`rating` must hold finite numbers"),
+        ({"user": np.array(["a", None] * 10)}, "cannot be read"),
+        ({"user": np.arange(20)}, "a user with two"),
+    ],
+)
+def test_a_fault_in_the_ratings_is_named(tmp_path, change, message):
+    arrays = dict.fromkeys(ratings.Ratings._fields, np.ones(20, int)) | change
+    np.savez(tmp_path / "r.npz", **{k: v for k, v in arrays.items() if v is not None})
+    with raises(DataError, message):
+        ratings.read(tmp_path / "r.npz")
 
 
 def read_log(path):

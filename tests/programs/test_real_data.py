@@ -10,13 +10,24 @@ pytestmark = pytest.mark.slow
 
 
 def test_hashed_tables_match_a_full_vocabulary_on_criteo(shared):
-    _, (stock, hashed, reloaded, int8) = run_example(
+    _, (stock, hashed, reloaded, int8, dynamic) = run_example(
         "click_prediction", shared / "data/criteo_10k.tsv"
     )
-    assert stock > 0.72
+    assert min(stock, dynamic) > 0.72
     assert hashed == pytest.approx(stock, abs=0.01)
     assert reloaded == hashed
     assert int8 == pytest.approx(hashed, abs=0.002)
+
+
+def test_two_towers_double_the_recall_of_popularity_on_movielens(shared):
+    _, (popularity, *towers) = run_example("recommend", shared / "data/movielens_100k.npz")
+    assert min(towers) == max(towers) > 0.18 > 2 * popularity
+
+
+def test_ratings_are_predicted_as_well_with_dynamic_ids_as_with_plain_ones(shared):
+    _, (mean, plain, dynamic) = run_example("predict_ratings", shared / "data/movielens_100k.npz")
+    assert max(plain, dynamic) < 0.96 < mean
+    assert dynamic == pytest.approx(plain, abs=0.01)
 
 
 def test_bfloat16_tables_match_float32_on_criteo(shared, tmp_path):

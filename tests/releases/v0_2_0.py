@@ -17,7 +17,20 @@ def model():
     named = layers.HashedFields(16, 2, fields=list(columns), name="named", dtype="bfloat16")(
         columns
     )
-    out = older.outputs[0] + keras.layers.Dense(1, name="top")(keras.layers.Flatten()(named))
+    tables = {
+        "user": tso.Table(6, 2, ids="dynamic", admit_after=2, shared_rows=2),
+        "item": tso.Table(5, 3, ids="hash", num_shards=2),
+        "plain": tso.Table(4, 1, unknown="skip"),
+    }
+    features = {
+        "user": "user",
+        "item": "item",
+        "all": tso.Feature("plain", "single", max_length=2),
+    }
+    found = layers.EmbeddingCollection(tables, features)(columns | {"all": ids})
+    last = keras.layers.SimpleRNN(1, unroll=True)(found.pop("all"))
+    joined = keras.layers.Concatenate()([keras.layers.Flatten()(named), last, *found.values()])
+    out = older.outputs[0] + keras.layers.Dense(1, name="top")(joined)
     built = keras.Model(older.inputs, out)
 
     split = optimizers.Split(optimizers.Ftrl(0.1, warm_start=True), optimizers.Adagrad(0.1))

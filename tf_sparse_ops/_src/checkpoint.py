@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import trained_by
+from tf_sparse_ops._src.compat import LayerWithHiddenState, trained_by
 
 
 def checkpoint(model: keras.Layer, **others: object) -> tf.train.Checkpoint:
@@ -86,6 +86,8 @@ def _named_state(value: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str,
         seen.add(id(value))
         for name, child in _children(value):
             yield from _named_state(child, f"{prefix}{name}.", seen)
+        if isinstance(value, LayerWithHiddenState):
+            yield from _named_state(value._hidden_state(), prefix, seen)
         # Keras's names for a layer's own variables differ from one run or release to the next.
         own = [variable for variable in value.variables if id(variable) not in seen]
         seen.update(map(id, own))

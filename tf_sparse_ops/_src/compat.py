@@ -1,5 +1,6 @@
 """Every private name of TensorFlow and Keras that the package uses, checked at import."""
 
+import contextlib
 import pkgutil
 import traceback
 from collections.abc import Sequence
@@ -50,6 +51,8 @@ _require_members(
     "tensorflow.python.distribute.values:DistributedVariable", "_get_on_device_or_primary"
 )
 is_being_saved = _find("tensorflow.python.saved_model.save_context:in_save_context")
+is_tape_recording = _find("tensorflow.python.eager.record:could_possibly_record")
+_make_plain_variable = _find(f"{_VARIABLES}:default_variable_creator_v2")
 _require_set_by(f"{_VARIABLES}:BaseResourceVariable.__init__", "_unique_id")
 _require_set_by("tensorflow.python.eager.backprop:_MockOp.__init__", "skip_input_indices")
 
@@ -109,8 +112,10 @@ def needs_gradient(op: tf.Operation, input_index: int) -> bool:
 
 in_symbolic_scope = _find("keras.src.backend.common.symbolic_scope:in_symbolic_scope")
 _require_members("keras:Layer", "_track_variable", "_trackable_children", "_lookup_dependency")
-_require_members("keras:Layer", "_track_trackable")
-
+_require_members("keras:Layer", "_track_trackable", "_flatten_layers")
+_require_members("keras:Variable", "_initialize")
+get_keras_mask = _find("keras.src.backend.common.masking:get_keras_mask")
+set_keras_mask = _find("keras.src.backend.common.masking:set_keras_mask")
 
 _require_set_by("keras.src.backend.common.variables:Variable.__init__", "_value")
 _can_be_batched = _find("keras.src.trainers.data_adapters.array_data_adapter:can_convert_arrays")
@@ -129,8 +134,39 @@ def add_to_checkpoints(layer: keras.Layer, variable: keras.Variable, name: str) 
     layer._track_trackable(variable, name)
 
 
+def all_layers_of(model: keras.Layer) -> list[keras.Layer]:
+    return list(model._flatten_layers())
+
+
+class HostVariable(keras.Variable):
+    """State that a CPU kernel keeps: one copy in a process's memory, which no replica mirrors.
+
+    Under parameter servers it lies on one of them, which is that of `beside` if there is one.
+    """
+
+    def __init__(self, *args: Any, beside: keras.Variable | None, **kwargs: Any) -> None:
+        self._beside = beside
+        super().__init__(*args, trainable=False, autocast=False, **kwargs)
+
+    def _initialize(self, value: Any) -> None:
+        with tf.init_scope(), self._placement():
+            super()._initialize(value)
+
+    def _placement(self) -> Any:
+        def on_this_host(_: Any, **options: Any) -> tf.Variable:
+            with tf.device("CPU:0"):
+                return _make_plain_variable(**options)
+
+        strategy = tf.distribute.get_strategy()
+        if not isinstance(strategy, tf.distribute.ParameterServerStrategy):
+            return tf.variable_creator_scope(on_this_host)
+        if self._beside is None:
+            return contextlib.nullcontext()
+        return strategy.extended.colocate_vars_with(self._beside.value)
+
+
 class LayerWithHiddenState(keras.Layer):
-    """Shows `tf.train.Checkpoint` variables that, as attributes, would become weights."""
+    """Shows checkpoints, by name, variables that are no attributes of the layer."""
 
     def _hidden_state(self) -> dict[str, keras.Variable]:
         return {}
@@ -152,6 +188,7 @@ _require_members(
     "_apply_weight_decay",
     "_backend_apply_gradients",
     "_clip_gradients",
+    "_distributed_tf_update_step",
     "_get_variable_index",
     "_overwrite_model_variables_with_average_value",
     "_update_model_variables_moving_average",
@@ -162,7 +199,9 @@ _require_members(
     "keras:Variable", "_copy_trackable_to_cpu", "_restore_from_tensors", "_serialize_to_tensors"
 )
 _OPTIMIZER = "keras.src.optimizers.base_optimizer:BaseOptimizer"
-_require_set_by(f"{_OPTIMIZER}.__init__", "_iterations", "_learning_rate", "_trainable_variables")
+_require_set_by(
+    f"{_OPTIMIZER}.__init__", "_iterations", "_learning_rate", "_trainable_variables", "_variables"
+)
 _require_set_by(
     f"{_OPTIMIZER}.exclude_from_weight_decay",
     "_exclude_from_weight_decay",
@@ -174,10 +213,26 @@ def trained_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
     return list(optimizer._trainable_variables)
 
 
+def calls_of(optimizer: keras.Optimizer) -> int:
+    """Unlike `iterations`, this counts the calls that only accumulate too."""
+    return int(getattr(optimizer, "inner_optimizer", optimizer)._iterations.numpy())
+
+
 def index_in(optimizer: keras.Optimizer, variable: tf.Variable | keras.Variable) -> int:
     """It takes a replica's copy of the variable too."""
     index: int = optimizer._get_variable_index(variable)
     return index
+
+
+def keras_slots(optimizer: keras.Optimizer, index: int) -> list[keras.Variable]:
+    """A variable's state in one of Keras's optimizers, which keep a list for each kind of it."""
+    own, count = set(map(id, optimizer.variables)), len(optimizer._trainable_variables)
+    lists = (each for each in vars(optimizer).values() if isinstance(each, list))
+    return [
+        slots[index]
+        for slots in lists
+        if len(slots) == count and id(slots[index]) in own and slots is not optimizer._variables
+    ]
 
 
 def has_fixed_rate(optimizer: keras.Optimizer) -> bool:
@@ -232,6 +287,9 @@ class StagedOptimizer(keras.Optimizer):
     def _summed_over_replicas(self, grads: Sequence[Any]) -> Sequence[Any]:
         raise NotImplementedError
 
+    def _step_all(self, strategy: Any, grads_and_vars: Sequence[Any], learning_rate: Any) -> None:
+        raise NotImplementedError
+
     def _update_averages(self, variables: Sequence[Any]) -> None:
         raise NotImplementedError
 
@@ -261,6 +319,9 @@ class StagedOptimizer(keras.Optimizer):
     def _all_reduce_sum_gradients(self, grads_and_vars: Sequence[Any]) -> list[Any]:
         grads, variables = zip(*grads_and_vars, strict=True)
         return list(zip(self._summed_over_replicas(grads), variables, strict=True))
+
+    def _distributed_tf_update_step(self, *args: Any) -> None:
+        self._step_all(*args)
 
     def _update_model_variables_moving_average(self, variables: Sequence[Any]) -> None:
         self._update_averages(variables)

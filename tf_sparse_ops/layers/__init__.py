@@ -1,6 +1,7 @@
 """Keras layers. Importing the package is enough to load `.keras` files that hold them."""
 
 from tf_sparse_ops._src.cast.layers import StochasticCast
+from tf_sparse_ops._src.collection.layers.collection import EmbeddingCollection
 from tf_sparse_ops._src.embedding.layers.embedding_bag import EmbeddingBag
 from tf_sparse_ops._src.embedding.layers.hashed_bag import HashedEmbeddingBag
 from tf_sparse_ops._src.embedding.layers.hashed_fields import HashedFields
@@ -13,6 +14,7 @@ from tf_sparse_ops._src.ranking.layers import RankAttention
 __all__ = [
     "EdgeSoftmax",
     "EmbeddingBag",
+    "EmbeddingCollection",
     "GATConv",
     "GCNConv",
     "HashedEmbeddingBag",

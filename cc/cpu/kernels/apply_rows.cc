@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "cc/cpu/kernels/apply_rows.cc"
 #include "hwy/foreach_target.h"
 
-#include "cc/cpu/kernels/reduce-inl.h"
+#include "cc/cpu/kernels/addressed-inl.h"
 #include "cc/cpu/simd/rounding-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -90,16 +90,23 @@ HWY_INLINE void StepRow(const RowUpdate& update, const Rule rule, int64_t row, A
 }
 
 template <class T, class Rule>
-auto Stepper(const RowUpdate& update, Rule rule, const uint32_t* rows, int64_t count) {
-  using A = Accum<T>;
-  constexpr int kPrefetchRuns = 16;
-  return [=](int64_t run, A* grad) HWY_ATTR {
-    const int64_t width = update.var.cols, prefetched = std::min<int64_t>(width, 64);
-    const uint32_t row = rows[run], ahead = rows[std::min(run + kPrefetchRuns, count - 1)];
-    PrefetchRow(update.var.Row<T>(ahead), prefetched);
-    for (int s = 0; s < Rule::kSlots; ++s) PrefetchRow(update.SlotRow<A>(s, ahead), prefetched);
-    if constexpr (Rule::kHasRowState) hwy::Prefetch(&update.RowState(ahead));
+HWY_INLINE void PrefetchState(const RowUpdate& update, int64_t row) {
+  const int64_t width = std::min<int64_t>(update.var.cols, 64);
+  PrefetchRow(update.var.Row<T>(row), width);
+  for (int s = 0; s < Rule::kSlots; ++s) PrefetchRow(update.SlotRow<Accum<T>>(s, row), width);
+  if constexpr (Rule::kHasRowState) hwy::Prefetch(&update.RowState(row));
+}
 
+template <class T, class Rule>
+auto Stepper(const RowUpdate* updates, const RowSteps::Place* places, int64_t count, Rule rule) {
+  constexpr int kPrefetchRuns = 16;
+  return [=](int64_t run, Accum<T>* grad) HWY_ATTR {
+    const RowSteps::Place ahead = places[std::min(run + kPrefetchRuns, count - 1)];
+    PrefetchState<T, Rule>(updates[ahead.update], ahead.row);
+
+    const RowUpdate& update = updates[places[run].update];
+    const int64_t row = places[run].row, width = update.var.cols;
+    if (width == 0) return;
     if (update.skip_zero_rows && IsZero(grad, width)) return;
     if constexpr (Rule::kHasRowState) {
       StepRow<T>(update, rule.ForRow(MeanSquare(grad, width), update.RowState(row)), row, grad);
@@ -109,26 +116,21 @@ auto Stepper(const RowUpdate& update, Rule rule, const uint32_t* rows, int64_t c
   };
 }
 
-template <class G, class Finish>
-void SumAndFinish(Device& device, const Gather& grads, Finish finish) {
-  ReduceRows<G, SumReducer>(device, grads, ReadRow<G>{grads.table.Row<G>(0)}, finish);
-}
-
 }  // namespace
 
-void StepRows(Device& device, const Gather& grads, const uint32_t* rows, const RowUpdate& update) {
-  VisitFloat(update.var.dtype, [&](auto element) {
+void StepRows(Device& device, const AddressedRows& grads, const RowSteps& steps) {
+  VisitFloat(steps.first.var.dtype, [&](auto element) {
     using T = decltype(element);
     using A = Accum<T>;
-    VisitRule<A>(update.rule, update.settings, [&](auto rule) {
-      const auto step = Stepper<T>(update, rule, rows, grads.runs.count);
+    VisitRule<A>(steps.first.rule, steps.first.settings, [&](auto rule) {
+      const auto step = Stepper<T>(steps.updates, steps.places, grads.runs.count, rule);
       if constexpr (std::is_same_v<T, float>) {
-        SumAndFinish<T>(device, grads, step);
+        SumAddressed<T>(device, grads, step);
       } else {
         // The rarer types pay a tenth more for a call, which spares compiling a sum for each rule.
         const std::function<void(int64_t, A*)> call = step;
-        Visit<T, A>(grads.table.dtype, [&](auto grad) {
-          SumAndFinish<decltype(grad)>(device, grads, std::cref(call));
+        Visit<T, A>(grads.dtype, [&](auto grad) {
+          SumAddressed<decltype(grad)>(device, grads, std::cref(call));
         });
       }
     });
@@ -141,11 +143,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tso::cpu {
 
-void StepRows(Device& device, const Gather& grads, const uint32_t* rows, const RowUpdate& update) {
-  TSO_DISPATCH(StepRows)(device, grads, rows, update);
+void StepRows(Device& device, const AddressedRows& grads, const RowSteps& steps) {
+  TSO_DISPATCH(StepRows)(device, grads, steps);
 }
 
 const Implement<ApplyRowsArgs> kApplyRows(engine::Run);
+const Implement<ApplyRowsToEachArgs> kApplyRowsToEach(engine::Run);
 
 }  // namespace tso::cpu
 #endif

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cc/cpu/device.h"
+#include "cc/engine/steps.h"
 
 namespace tso::cpu {
 namespace {
@@ -97,6 +98,11 @@ Groups Device::Group(Indices keys, int64_t num_keys, Indices values) {
 }
 
 Sorted Device::Sort(Indices keys, uint32_t num_keys) {
+  // The rows of a lookup's gradient reach the optimizer in order.
+  const auto* words = static_cast<const uint32_t*>(keys.data);
+  if (!keys.wide && std::is_sorted(words, words + keys.size)) {
+    return {words, engine::Iota(*this, keys.size)};
+  }
   // Wider digits scatter to more lines than the cache holds, and small inputs cannot fill them.
   const int max_digit_bits = keys.size < 4096 ? 8 : 11;
   const int bits = 32 - __builtin_clz(num_keys | 1);

@@ -1,4 +1,6 @@
 // Sharing work among threads.
+#include <utility>
+
 #include "cc/cpu/device.h"
 
 namespace tso::cpu {
@@ -23,6 +25,16 @@ void Device::ForEachRange(int64_t size, double cost,
   const int64_t parts = std::min(size, TasksFor(size * cost));
   RunTasks(parts, [&](int worker, int64_t part) {
     run(worker, PartBegin(size, parts, part), PartBegin(size, parts, part + 1));
+  });
+}
+
+void Device::ForEachRangeInRuns(const Runs& runs, double cost,
+                                const std::function<void(int64_t, int64_t, int64_t)>& work) {
+  ForEachRange(runs.max_entries, cost, [&](int, int64_t begin, int64_t end) {
+    for (int64_t run = runs.Find(begin); begin < end; ++run) {
+      const int64_t first = runs.starts[run], stop = Min<int64_t>(end, runs.starts[run + 1]);
+      work(run, std::exchange(begin, stop) - first, stop - first);
+    }
   });
 }
 

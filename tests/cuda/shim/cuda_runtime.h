@@ -20,7 +20,7 @@ struct dim3 {
 extern dim3 threadIdx, blockIdx, gridDim;
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
-enum cudaMemcpyKind { cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 using cudaStream_t = struct EmulatedStream*;
 
 struct cudaLaunchConfig_t {

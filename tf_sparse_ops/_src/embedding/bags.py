@@ -11,7 +11,7 @@ from tf_sparse_ops._src.embedding.native import sparse_ids as native
 from tf_sparse_ops._src.embedding.portable import sparse_ids as portable
 from tf_sparse_ops._src.embedding.specs import Lookup
 from tf_sparse_ops._src.graph.send_recv import send_u_recv
-from tf_sparse_ops._src.stock.checks import require_each
+from tf_sparse_ops._src.stock.checks import literal, require_each
 from tf_sparse_ops._src.tensors import ensure_shape
 from tf_sparse_ops._src.types import BagsLike, TensorLike
 
@@ -57,12 +57,7 @@ def as_bags(
     *,
     strings: bool = True,
 ) -> Bags:
-    if weights is not None and combiner == "max":
-        raise ValueError('`per_id_weights` cannot be used with combiner "max"')
-    if weights is not None and _form(weights) != _form(ids):
-        raise TypeError(
-            f"`per_id_weights` must be {_form(ids)} like `ids`, but is {_form(weights)}"
-        )
+    check_weights_suit(ids, weights, combiner)
     if offsets is not None and _form(ids) != "dense":
         raise ValueError(
             f"`offsets` cannot be used with {_form(ids)} `ids`, which has its own bags"
@@ -71,7 +66,7 @@ def as_bags(
     if isinstance(ids, tf.RaggedTensor):
         bags = _from_ragged(ids, weights, combiner)
     elif isinstance(ids, tf.SparseTensor):
-        bags = _from_sparse(ids, weights, combiner)
+        bags = from_sparse(ids, weights, combiner)
     else:
         bags = Bags(ids, offsets, weights)
 
@@ -84,12 +79,25 @@ def as_bags(
     elif combiner != "single":
         arguments.check_has_rows("ids", ids)
     if weights is not None:
-        weights_dtype = tf.float64 if table_dtype == tf.float64 else tf.float32
-        given = arguments.as_tensor("per_id_weights", weights, weights_dtype)
-        arguments.check_dtype("per_id_weights", given.dtype, arguments.FLOAT_TYPES)
-        arguments.check_shape("per_id_weights", given, ids.shape)
-        weights = tf.cast(given, weights_dtype)
+        weights = as_weights(weights, ids, table_dtype)
     return Bags(ids, offsets, weights, bags.restore)
+
+
+def check_weights_suit(ids: BagsLike, weights: BagsLike | None, combiner: str) -> None:
+    if weights is not None and combiner == "max":
+        raise ValueError('`per_id_weights` cannot be used with combiner "max"')
+    if weights is not None and _form(weights) != _form(ids):
+        raise TypeError(
+            f"`per_id_weights` must be {_form(ids)} like `ids`, but is {_form(weights)}"
+        )
+
+
+def as_weights(weights: TensorLike, ids: tf.Tensor, table_dtype: tf.DType) -> tf.Tensor:
+    dtype = tf.float64 if table_dtype == tf.float64 else tf.float32
+    given = arguments.as_tensor("per_id_weights", weights, dtype)
+    arguments.check_dtype("per_id_weights", given.dtype, arguments.FLOAT_TYPES)
+    arguments.check_shape("per_id_weights", given, ids.shape)
+    return tf.cast(given, dtype)
 
 
 def _form(value: BagsLike) -> str:
@@ -98,17 +106,23 @@ def _form(value: BagsLike) -> str:
     return "sparse" if isinstance(value, tf.SparseTensor) else "dense"
 
 
+def flat_weights(ids: tf.RaggedTensor, weights: tf.RaggedTensor, where: str = "") -> tf.Tensor:
+    """Here and below, `where` ends the message of a check that the graph makes."""
+    if weights.ragged_rank != ids.ragged_rank:
+        raise ValueError(
+            f"`per_id_weights` must have the ragged rank of `ids`, {ids.ragged_rank}, "
+            f"but has {weights.ragged_rank}"
+        )
+    values = weights.flat_values
+    for pair in zip(ids.nested_row_splits, weights.nested_row_splits, strict=True):
+        values = _in_same_layout(values, "row_splits", *pair, where=where)
+    return values
+
+
 def _from_ragged(ids: tf.RaggedTensor, weights: tf.RaggedTensor | None, combiner: str) -> Bags:
     *outer_splits, bag_splits = ids.nested_row_splits
     if weights is not None:
-        if weights.ragged_rank != ids.ragged_rank:
-            raise ValueError(
-                f"`per_id_weights` must have the ragged rank of `ids`, {ids.ragged_rank}, "
-                f"but has {weights.ragged_rank}"
-            )
-        for pair in zip(ids.nested_row_splits, weights.nested_row_splits, strict=True):
-            _require_same_layout("row_splits", *pair)
-        weights = weights.flat_values
+        weights = flat_weights(ids, weights)
     if combiner == "single" or ids.flat_values.shape.rank not in (None, 1):
         return Bags(ids.flat_values, None, weights, ids.with_flat_values)
     offsets, _ = tf.split(bag_splits, [-1, 1])  # Eagerly, a slice costs more than the lookup.
@@ -122,15 +136,19 @@ def _from_ragged(ids: tf.RaggedTensor, weights: tf.RaggedTensor | None, combiner
     )
 
 
-def _from_sparse(ids: tf.SparseTensor, weights: tf.SparseTensor | None, combiner: str) -> Bags:
+def from_sparse(
+    ids: tf.SparseTensor, weights: tf.SparseTensor | None, combiner: str, where: str = ""
+) -> Bags:
     arguments.check_rank("ids", ids, 2)
     shape = ids.dense_shape
     inside = tf.logical_and(tf.greater_equal(ids.indices, 0), tf.less(ids.indices, shape))
-    with require_each(inside, "ids.indices", ids.indices, "is outside {shape}", shape=shape):
+    with require_each(
+        inside, "ids.indices", ids.indices, "is outside {shape}" + literal(where), shape=shape
+    ):
         indices, values = in_row_order(ids)
     if weights is not None:
         weights_indices, weights = in_row_order(weights)
-        _require_same_layout("indices", indices, weights_indices)
+        weights = _in_same_layout(weights, "indices", indices, weights_indices, where=where)
     (rows, columns), (height, width) = tf.unstack(indices, 2, axis=1), tf.unstack(shape, 2)
 
     if combiner == "single":
@@ -152,14 +170,18 @@ def in_row_order(sparse: tf.SparseTensor) -> tuple[tf.Tensor, tf.Tensor]:
     return choose(native.in_row_order, portable.in_row_order)(sparse)
 
 
-def _require_same_layout(part: str, of_ids: tf.Tensor, of_weights: tf.Tensor) -> None:
+def _in_same_layout(
+    weights: tf.Tensor, part: str, of_ids: tf.Tensor, of_weights: tf.Tensor, *, where: str
+) -> tf.Tensor:
     if of_ids is of_weights:
-        return
+        return weights
     equal = tf.raw_ops.Equal(
         x=of_ids, y=tf.cast(of_weights, of_ids.dtype), incompatible_shape_error=False
     )
-    tf.debugging.Assert(
+    check = tf.debugging.Assert(
         tf.reduce_all(equal) & (tf.size(of_ids) == tf.size(of_weights)),
-        [f"`per_id_weights` must have the {part} of `ids`,", of_ids, "but has", of_weights],
+        [f"`per_id_weights` must have the {part} of `ids`{where},", of_ids, "but has", of_weights],
         summarize=20,
     )
+    with tf.control_dependencies([check]):
+        return tf.identity(weights)

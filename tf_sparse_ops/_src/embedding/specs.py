@@ -7,6 +7,10 @@ import tensorflow as tf
 COMBINERS = ("sum", "mean", "sqrtn", "max", "single")
 
 
+def shard_spans(rows: int, count: int) -> list[range]:
+    return [range(rows * shard // count, rows * (shard + 1) // count) for shard in range(count)]
+
+
 class Lookup(NamedTuple):
     """The inputs and attributes that the raw ops share. A list holds one tensor or none."""
 

@@ -10,14 +10,15 @@ from tf_sparse_ops._src.optim.specs import Step
 from tf_sparse_ops._src.tensors import as_float64
 
 
-def apply_rows(state: Sequence[tf.Variable], grad: Gradient, step: Step) -> None:
-    """`state` is the variable, and then its slots."""
-    var, *slots = state
+def apply_rows(
+    states: Sequence[Sequence[tf.Variable]], grads: Sequence[Gradient], step: Step
+) -> None:
+    """A state is a variable, and then its slots. The gradients are all sparse or all dense."""
     raw_ops.tso_apply_rows(
-        var.handle,
-        [slot.handle for slot in slots],
-        values_of(grad),
-        [grad.indices] if isinstance(grad, tf.IndexedSlices) else [],
+        [var.handle for var, *_ in states],
+        [slot.handle for _, *slots in states for slot in slots],
+        [values_of(grad) for grad in grads],
+        [grad.indices for grad in grads if isinstance(grad, tf.IndexedSlices)],
         as_float64(step.lr),
         tf.convert_to_tensor(
             [each if isinstance(each, float) else as_float64(each) for each in step.settings],
@@ -26,7 +27,8 @@ def apply_rows(state: Sequence[tf.Variable], grad: Gradient, step: Step) -> None
         as_float64(step.decay),
         _words(step.key),
         _words(0, step.stream),
-        T=var.dtype,
+        T=states[0][0].dtype,
+        streams=step.stream_offsets,
         rule=step.rule,
         skip_zero_rows=step.skip_zero_rows,
     )

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 
 class Step(NamedTuple):
-    """One step of a rule of cc/core/update_rules.h on one variable."""
+    """One step of a rule of cc/core/update_rules.h on some variables of one type and device."""
 
     rule: str
     lr: tf.Tensor
@@ -19,3 +19,5 @@ class Step(NamedTuple):
     key: int | tf.Tensor = 0
     stream: int | tf.Tensor = 0
     """With `key`, an int64 that picks the random words which round a half type."""
+    stream_offsets: Sequence[int] = (0,)
+    """Added to `stream`, one for each variable."""

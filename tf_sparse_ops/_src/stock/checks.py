@@ -28,6 +28,11 @@ def require(
     return context
 
 
+def literal(text: str) -> str:
+    """A user's text, made fit for a message, where braces stand for values."""
+    return text.replace("{", "(").replace("}", ")")
+
+
 def _formatted(message: str, values: dict[str, TensorLike]) -> list[TensorLike]:
     inputs = [values[name] for _, name, _, _ in Formatter().parse(message) if name]
     return [tf.strings.format(message.format_map(dict.fromkeys(values, "{}")), inputs)]

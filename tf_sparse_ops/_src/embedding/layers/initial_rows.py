@@ -9,12 +9,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-_ELEMENTWISE = (
+_PLAIN_DRAWS = (
     keras.initializers.RandomNormal,
     keras.initializers.RandomUniform,
     keras.initializers.TruncatedNormal,
-    keras.initializers.VarianceScaling,
 )
+_ELEMENTWISE = (*_PLAIN_DRAWS, keras.initializers.VarianceScaling)
+_ALIKE_IN_ANY_SHAPE = (*_PLAIN_DRAWS, keras.initializers.Zeros, keras.initializers.Ones)
 _SIZE_WORTH_A_TRACE = 2**20
 
 
@@ -31,6 +32,17 @@ def for_shard(initializer: Any, span: range, rows: int) -> Any:
         initializer = copy.copy(initializer)
         initializer.seed = random.Random(f"{initializer.seed} {span.start}").getrandbits(30)
     return initializer
+
+
+def redrawn(initializer: Any, shard: keras.Variable, rows: tf.Tensor, occasion: str) -> tf.Tensor:
+    """New initial values for some rows, which differ from one `occasion` to the next."""
+    if isinstance(getattr(initializer, "seed", None), int):
+        # A seed that Keras made up differs between processes, and after loading.
+        chosen, initializer = initializer.get_config().get("seed"), copy.copy(initializer)
+        initializer.seed = random.Random(f"{chosen} {occasion}").getrandbits(30)
+    if isinstance(initializer, _ALIKE_IN_ANY_SHAPE):
+        return initializer((len(rows), shard.shape[1]), dtype=shard.dtype)
+    return tf.gather(in_place(initializer)(tuple(shard.shape), dtype=shard.dtype), rows)
 
 
 def in_place(initializer: Any) -> Any:

@@ -12,7 +12,7 @@ from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.compat import add_to_checkpoints, add_to_variables
 from tf_sparse_ops._src.embedding.layers import initial_rows
 from tf_sparse_ops._src.embedding.layers.padding_mask import PaddingMask
-from tf_sparse_ops._src.embedding.specs import COMBINERS
+from tf_sparse_ops._src.embedding.specs import COMBINERS, shard_spans
 from tf_sparse_ops._src.kernel_layer import KernelLayer, weight_config
 from tf_sparse_ops._src.limits import MAX_TABLE_ROWS
 from tf_sparse_ops._src.tables import note_layer_table
@@ -29,6 +29,25 @@ def pool_shape(size: int, output_dim: int, block_size: int | None) -> tuple[int,
     block_size = arguments.integer("block_size", block_size, 1)
     size = arguments.integer("size", size, 1, MAX_TABLE_ROWS * block_size)
     return -(-size // block_size), block_size
+
+
+def add_table(
+    layer: keras.Layer, initializer: Any, shape: tuple[int, int], dtype: str, trainable: bool = True
+) -> keras.Variable:
+    """`add_weight` would drop the present name scope from the path."""
+    # An autocast would copy the whole table.
+    table = keras.Variable(initializer, shape, dtype, trainable, autocast=False, name="embeddings")
+    add_to_variables(layer, table)
+    note_layer_table(table)
+    return table
+
+
+def as_padding_id(padding_id: PaddingId) -> int | str | None:
+    if isinstance(padding_id, bytes):
+        return padding_id.decode()  # A config cannot hold bytes.
+    if padding_id is None or isinstance(padding_id, str):
+        return padding_id
+    return arguments.hashed_id("padding_id", padding_id)
 
 
 class TableLayer(KernelLayer):
@@ -52,11 +71,7 @@ class TableLayer(KernelLayer):
         self.num_shards = arguments.integer("num_shards", num_shards, 1, table_shape[0])
         self.output_dim = arguments.integer("output_dim", output_dim, 1)
         self.combiner = arguments.choice("combiner", combiner, COMBINERS)
-        if isinstance(padding_id, bytes):
-            padding_id = padding_id.decode()  # A config cannot hold bytes.
-        if padding_id is not None and not isinstance(padding_id, str):
-            padding_id = arguments.hashed_id("padding_id", padding_id)
-        self.padding_id = padding_id
+        self.padding_id = as_padding_id(padding_id)
         initializer, regularizer, constraint = weight_options
         self.embeddings_initializer = keras.initializers.get(initializer)
         self.embeddings_regularizer = keras.regularizers.get(regularizer)
@@ -70,8 +85,7 @@ class TableLayer(KernelLayer):
             self.embeddings = self._add_rows(range(rows))
             return
         shards = []
-        for shard in range(count):
-            span = range(rows * shard // count, rows * (shard + 1) // count)
+        for shard, span in enumerate(shard_spans(rows, count)):
             # The path still ends in "embeddings", so one pattern picks an optimizer for them all.
             with keras.name_scope(f"shard_{shard}"):
                 shards.append(self._add_rows(span))
@@ -84,16 +98,10 @@ class TableLayer(KernelLayer):
         return initial_rows.in_place(initial_rows.for_shard(whole, span, rows))
 
     def _add_rows(self, span: range) -> keras.Variable:
-        """`add_weight` would drop a shard's name from the path."""
         shape, initializer = (len(span), self._table_shape[1]), self._initializer_of(span)
-        # An autocast would copy the whole table.
-        table = keras.Variable(
-            initializer, shape, self.variable_dtype, autocast=False, name="embeddings"
-        )
+        table = add_table(self, initializer, shape, self.variable_dtype)
         table.regularizer = self.embeddings_regularizer
         table.constraint = self.embeddings_constraint
-        add_to_variables(self, table)
-        note_layer_table(table)
         return table
 
     def get_config(self) -> dict[str, Any]:

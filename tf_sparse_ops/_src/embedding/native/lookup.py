@@ -65,7 +65,7 @@ def _lookup_of(op: tf.Operation, ids_index: int) -> Lookup:
     )
 
 
-class _Pool(NamedTuple):
+class Pool(NamedTuple):
     """What an op read: a tensor, a variable's handle, or the handles of several shards."""
 
     parts: list[tf.Tensor]
@@ -105,11 +105,11 @@ class _Pool(NamedTuple):
         ]
 
 
-def _pool_gradients(lookup: Lookup, pool: _Pool, grad: tf.Tensor) -> Gradients:
+def _pool_gradients(lookup: Lookup, pool: Pool, grad: tf.Tensor) -> Gradients:
     return pool.gradients(*raw_ops.tso_hashed_bag_grad(grad, pool.shape(), **lookup._asdict()))
 
 
-def _weights_gradient(lookup: Lookup, pool: _Pool, grad: tf.Tensor) -> tf.Tensor:
+def weights_gradient(lookup: Lookup, pool: Pool, grad: tf.Tensor) -> tf.Tensor:
     inputs = lookup._asdict()
     (weights,) = inputs.pop("per_id_weights")
     dots = pool.dots(grad, Tdots=weights.dtype, **inputs)
@@ -146,19 +146,25 @@ def _through_divisor(lookup: Lookup, dots: tf.Tensor, weights: tf.Tensor) -> tf.
     return unpadded(tf.where(tf.equal(total, 0), tf.zeros_like(total), gradient))
 
 
+def sparse_gradient(
+    rows: tf.Tensor, values: tf.Tensor, shape: list[int] | tf.Tensor
+) -> tf.IndexedSlices:
+    if isinstance(shape, list):
+        # `tf.cond` needs this shape in int32, like the zeros that it makes for the other branch.
+        shape = tf.constant(shape, tf.int32 if max(shape) <= tf.int32.max else tf.int64)
+    return never_empty(tf.IndexedSlices(values, rows, shape))
+
+
 def _as_gradient(
     rows: tf.Tensor, values: tf.Tensor, pool_shape: tf.Tensor
 ) -> tf.Tensor | tf.IndexedSlices:
     if pool_shape.shape == [2]:
-        # `tf.cond` needs this shape in int32, like the zeros that it makes for the other branch.
         known = tf.get_static_value(pool_shape)
-        fits = known is not None and known.max() <= tf.int32.max
-        dense_shape = tf.constant(known, tf.int32) if fits else pool_shape
-        return never_empty(tf.IndexedSlices(values, rows, dense_shape))
-    return tf.reshape(_scatter(rows, values, pool_shape), pool_shape)
+        return sparse_gradient(rows, values, pool_shape if known is None else known.tolist())
+    return tf.reshape(scatter(rows, values, pool_shape), pool_shape)
 
 
-def _scatter(rows: tf.Tensor, values: tf.Tensor, pool_shape: tf.Tensor) -> tf.Tensor:
+def scatter(rows: tf.Tensor, values: tf.Tensor, pool_shape: tf.Tensor) -> tf.Tensor:
     """A `[rows, block]` pool that is zero but for `values`."""
     return tf.math.unsorted_segment_sum(values, rows, pool_shape[0])  # Faster than scatter_nd.
 
@@ -173,7 +179,7 @@ def _all_inputs(op: tf.Operation, first: Gradients, weights_grad: tf.Tensor | No
 @tf.RegisterGradient("Tso>ResourceHashedBag")
 @tf.RegisterGradient("Tso>ShardedHashedBag")
 def _hashed_bag_gradient(op: tf.Operation, grad: tf.Tensor, _: None) -> Gradients:
-    pool, grad = _Pool.of(op), tf.convert_to_tensor(grad)
+    pool, grad = Pool.of(op), tf.convert_to_tensor(grad)
     lookup, weights_grad = _lookup_of(op, len(pool.parts)), None
     pool_grads: Gradients = []
     if lookup.combiner == "max":
@@ -183,7 +189,7 @@ def _hashed_bag_gradient(op: tf.Operation, grad: tf.Tensor, _: None) -> Gradient
     elif any(needs_gradient(op, index) for index in range(len(pool.parts))):
         pool_grads = _pool_gradients(lookup, pool, grad)
     if lookup.per_id_weights and needs_gradient(op, len(op.inputs) - 1):
-        weights_grad = _weights_gradient(lookup, pool, grad)
+        weights_grad = weights_gradient(lookup, pool, grad)
     return _all_inputs(op, pool_grads, weights_grad)
 
 
@@ -191,26 +197,28 @@ def _hashed_bag_gradient(op: tf.Operation, grad: tf.Tensor, _: None) -> Gradient
 def _pool_grad_gradient(op: tf.Operation, _: None, upstream: tf.Tensor) -> Gradients:
     grad, pool_shape = op.inputs[:2]
     lookup = _lookup_of(op, 2)
-    pool = _scatter(op.outputs[0], tf.convert_to_tensor(upstream), pool_shape)
-    weights_grad = _weights_gradient(lookup, _Pool([pool]), grad) if lookup.per_id_weights else None
+    pool = scatter(op.outputs[0], tf.convert_to_tensor(upstream), pool_shape)
+    weights_grad = weights_gradient(lookup, Pool([pool]), grad) if lookup.per_id_weights else None
     return _all_inputs(op, [pool_bags(lookup, pool, grad.dtype)[0]], weights_grad)
 
 
 @tf.RegisterGradient("Tso>HashedBagMaxGrad")
 def _max_grad_gradient(op: tf.Operation, _: None, upstream: tf.Tensor) -> Gradients:
     grad, pool_shape, max_indices = op.inputs
-    pool = tf.reshape(_scatter(op.outputs[0], tf.convert_to_tensor(upstream), pool_shape), [-1])
-    won = tf.where(
-        max_indices < 0, tf.zeros([], pool.dtype), tf.gather(pool, tf.maximum(max_indices, 0))
-    )
-    return [tf.reshape(won, tf.shape(grad, tf.int64)), None, None]
+    pool = scatter(op.outputs[0], tf.convert_to_tensor(upstream), pool_shape)
+    return [tf.reshape(winners(pool, max_indices), tf.shape(grad, tf.int64)), None, None]
+
+
+def winners(pool: tf.Tensor, max_indices: tf.Tensor) -> tf.Tensor:
+    won = tf.gather(tf.reshape(pool, [-1]), tf.maximum(max_indices, 0))
+    return tf.where(max_indices < 0, tf.zeros([], pool.dtype), won)
 
 
 @tf.RegisterGradient("Tso>HashedBagDots")
 @tf.RegisterGradient("Tso>ResourceHashedBagDots")
 @tf.RegisterGradient("Tso>ShardedHashedBagDots")
 def _dots_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
-    pool = _Pool.of(op)
+    pool = Pool.of(op)
     grad, lookup = op.inputs[len(pool.parts)], _lookup_of(op, len(pool.parts) + 1)
     lookup = lookup._replace(
         per_id_weights=[tf.reshape(upstream, tf.shape(lookup.ids, tf.int64))],

@@ -132,4 +132,4 @@ class Ftrl(SparseOptimizer, keras.optimizers.Ftrl):
         return grad
 
     def _has_stepped_a_table(self) -> bool:
-        return bool(self._notes.tables or self._notes.layer_tables) and int(self.iterations) > 0
+        return bool(self._notes.tables or self._notes.layer_tables) and bool(self.iterations > 0)

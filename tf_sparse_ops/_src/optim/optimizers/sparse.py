@@ -16,7 +16,7 @@ from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.gradients import Gradient, values_of, with_values
 from tf_sparse_ops._src.optim import native
 from tf_sparse_ops._src.optim.gradient_forms import divisible, widened, with_repeats_summed
-from tf_sparse_ops._src.optim.optimizers import decay_exclusions, slots
+from tf_sparse_ops._src.optim.optimizers import batches, decay_exclusions, slots
 from tf_sparse_ops._src.optim.portable import apply_rows as portable
 from tf_sparse_ops._src.optim.specs import Step
 from tf_sparse_ops._src.replicas import summed_over_replicas
@@ -39,7 +39,7 @@ class _Notes:
 
 
 class SparseOptimizer(compat.StagedOptimizer):
-    """Steps each variable with one call of the row-update kernel.
+    """Steps all sparse gradients with one call of the row-update kernel, and each dense one alone.
 
     A subclass makes its slots in `build`, and describes its rule in `_rule` and `_slot_names`.
     """
@@ -106,6 +106,10 @@ class SparseOptimizer(compat.StagedOptimizer):
     def _slot(self, index: int, name: str) -> keras.Variable | None:
         return self._notes.slots.get((compat.variable_id(compat.trained_by(self)[index]), name))
 
+    def _slots_of(self, weight: Any) -> list[keras.Variable]:
+        wanted = compat.variable_id(weight)
+        return [slot for (owner, _), slot in self._notes.slots.items() if owner == wanted]
+
     def get_config(self) -> dict[str, Any]:
         own = {
             name: getattr(self, name)
@@ -161,29 +165,61 @@ class SparseOptimizer(compat.StagedOptimizer):
     def _summed_over_replicas(self, grads: Sequence[Gradient]) -> list[Gradient]:
         return summed_over_replicas(grads)
 
+    def _step_all(self, strategy: Any, grads_and_vars: Sequence[Any], learning_rate: Any) -> None:
+        def step(
+            _: Any, grads: Sequence[Gradient], lr: tf.Tensor, variables: Sequence[Any]
+        ) -> None:
+            copies = [local_copy(variable) for variable in variables]
+            if len(copies) == 1:
+                self.update_step(grads[0], copies[0], lr)
+            else:
+                self._step_together(grads, copies, lr)
+
+        # A subclass that has its own `update_step` must see every variable.
+        may_join = type(self).update_step is SparseOptimizer.update_step
+        for grads, variables in batches.of(strategy, grads_and_vars, self._decays, may_join):
+            strategy.extended.update(
+                variables[0],
+                partial(step, variables=variables),
+                (grads, learning_rate),
+                group=False,
+            )
+
     def update_step(
         self, gradient: Gradient, variable: tf.Variable, learning_rate: tf.Tensor
     ) -> None:
-        index, variable = index_in(self, variable), arguments.unwrap(variable)
-        is_table = index in self._notes.tables or isinstance(gradient, tf.IndexedSlices)
-        wide = tf.float64 if variable.dtype == tf.float64 else tf.float32
-        if gradient.dtype != variable.dtype:
-            gradient = with_values(gradient, tf.cast(values_of(gradient), wide))
+        self._step_together([gradient], [arguments.unwrap(variable)], learning_rate)
+
+    def _step_together(
+        self, grads: Sequence[Gradient], variables: Sequence[tf.Variable], learning_rate: tf.Tensor
+    ) -> None:
+        first, indices = variables[0], [index_in(self, variable) for variable in variables]
+        is_table = indices[0] in self._notes.tables or isinstance(grads[0], tf.IndexedSlices)
+        wide = tf.float64 if first.dtype == tf.float64 else tf.float32
+        if grads[0].dtype != first.dtype:
+            grads = [with_values(grad, tf.cast(values_of(grad), wide)) for grad in grads]
         lr = tf.cast(tf.convert_to_tensor(learning_rate, dtype_hint=wide), wide)
-        step = self._rule(lr)._replace(skip_zero_rows=is_table)
-        if is_half(variable):
-            step = step._replace(key=self._rounding_key(), stream=self._stream(index))
+        step = self._rule(lr)._replace(skip_zero_rows=is_table, stream_offsets=indices)
+        if is_half(first):
+            step = step._replace(key=self._rounding_key(), stream=self._stream(0))
 
         apply_rows = choose(native.apply_rows, portable.apply_rows)
-        if self._decays(variable) and is_table and not self.lazy_decay:
+        if self._decays(first) and is_table and not self.lazy_decay:
             # As a step of its own, this rounds as any other does, and loses no other thread's.
-            lost = widen(variable.read_value()) * self.weight_decay
-            stream = step.stream + _DECAY_STREAMS
-            apply_rows([variable], lost, Step("sgd", lr, key=step.key, stream=stream))
-        elif self._decays(variable):
+            for variable, index in zip(variables, indices, strict=True):
+                lost = widen(variable.read_value()) * self.weight_decay
+                stream = step.stream + index + _DECAY_STREAMS
+                apply_rows([[variable]], [lost], Step("sgd", lr, key=step.key, stream=stream))
+        elif self._decays(first):
             step = step._replace(decay=as_float64(lr) * self.weight_decay)
-        state = [local_copy(arguments.unwrap(self._slot(index, n))) for n in self._slot_names()]
-        apply_rows([variable, *state], gradient, step)
+        states = [
+            [
+                variable,
+                *(local_copy(arguments.unwrap(self._slot(i, n))) for n in self._slot_names()),
+            ]
+            for variable, i in zip(variables, indices, strict=True)
+        ]
+        apply_rows(states, grads, step)
 
     def _stream(self, index: int) -> tf.Tensor:
         """Each step of each variable rounds with words of its own."""

@@ -140,12 +140,12 @@ class Split(keras.Optimizer):
                 "The `learning_rate` of a `Split` scales two fixed rates, so it cannot be set to a "
                 "schedule or beside one. Set that of `tables` or of `dense` itself."
             )
-        of_tables, of_dense = (float(optimizer.learning_rate) for optimizer in self._parts())
+        of_tables, of_dense = (float(part.learning_rate.numpy()) for part in self._parts())
         if float(value) == of_dense:
             return
         if of_dense:
             self._rate_ratio.assign(np.float64(of_tables / of_dense))
-        if math.isnan(ratio := float(self._rate_ratio)):
+        if math.isnan(ratio := float(self._rate_ratio.numpy())):
             raise ValueError(
                 "`dense` began with a learning rate of 0, so `tables` cannot be scaled with it"
             )

@@ -17,6 +17,13 @@ from tf_sparse_ops._src.tensors import as_float64, is_half, num_rows, widen
 
 
 def apply_rows(
+    states: Sequence[Sequence[tf.Variable]], grads: Sequence[Gradient], step: Step
+) -> None:
+    for state, grad, offset in zip(states, grads, step.stream_offsets, strict=True):
+        _step_one(state, grad, step._replace(stream=step.stream + offset))
+
+
+def _step_one(
     state: Sequence[tf.Variable], grad: Gradient, step: Step, wanted: bool | tf.Tensor = True
 ) -> None:
     """`state` is the variable, and then its slots. Nothing changes unless the step is `wanted`."""
@@ -60,7 +67,7 @@ def sparse_apply_ftrl(state: Sequence[tf.Variable], grad: tf.IndexedSlices, step
         with require(holds, f"`{name}` = {{value}} must be {rule}", value=value):
             lr = tf.identity(lr)
     wanted = tf.reduce_all([holds for _, holds, _ in conditions])
-    apply_rows(state, grad, step._replace(lr=lr), wanted)
+    _step_one(state, grad, step._replace(lr=lr), wanted)
 
 
 class _Rows(NamedTuple):

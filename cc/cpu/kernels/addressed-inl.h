@@ -1,0 +1,72 @@
+// Sums rows that are given by their addresses.
+#if defined(TSO_CPU_ADDRESSED_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TSO_CPU_ADDRESSED_INL_H_
+#undef TSO_CPU_ADDRESSED_INL_H_
+#else
+#define TSO_CPU_ADDRESSED_INL_H_
+#endif
+
+#include "cc/cpu/kernels/reduce-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tso::cpu::HWY_NAMESPACE {
+
+template <class T>
+class AddressedFold {
+ public:
+  using A = Accum<T>;
+
+  explicit AddressedFold(const AddressedRows& rows)
+      : rows_(rows), last_entry_(int64_t{rows.runs.starts[rows.runs.count]} - 1) {}
+
+  HWY_NOINLINE void operator()(int64_t run, int64_t begin, int64_t end, A* sums) const {
+    const A* weights = static_cast<const A*>(rows_.weights);
+    ForEachTile<T, 8>(rows_.widths[run], [&](auto tile) HWY_ATTR {
+      if (weights) {
+        FoldTile(begin, end, tile, sums, [=](int64_t e, Vec<T> values) HWY_ATTR {
+          return hn::Set(Tag<T>(), weights[e]) * values;
+        });
+      } else {
+        FoldTile(begin, end, tile, sums, [](int64_t, Vec<T> values) HWY_ATTR { return values; });
+      }
+    });
+  }
+
+  // Whole vectors, so that a sum is zero from its row's end to the end of one.
+  void Merge(const A* later, A* sums) const {
+    AddRow(later, sums, RoundUp(rows_.bounds.max_width, kLanes<T>));
+  }
+
+ private:
+  HWY_INLINE const T* Row(int64_t entry) const { return static_cast<const T*>(rows_.rows[entry]); }
+
+  template <class Tile, class Scale>
+  HWY_INLINE void FoldTile(int64_t begin, int64_t end, Tile tile, A* sums, Scale scale) const {
+    const Tag<T> d;
+    Vec<T> totals[Tile::kVectors];
+    for (Vec<T>& total : totals) total = hn::Zero(d);
+    for (int64_t e = begin; e < end; ++e) {
+      PrefetchTile(Row(std::min(e + kPrefetchEntries, last_entry_)) + tile.first,
+                   Tile::kVectors * kLanes<T>);
+      for (int v = 0; v < Tile::kVectors; ++v) {
+        totals[v] += scale(e, LoadWide(Row(e) + tile.Col(v), tile.count));
+      }
+    }
+    for (int v = 0; v < Tile::kVectors; ++v) hn::Store(totals[v], d, sums + tile.Col(v));
+  }
+
+  AddressedRows rows_;
+  int64_t last_entry_;
+};
+
+template <class T, class Finish>
+void SumAddressed(Device& device, const AddressedRows& rows, Finish finish) {
+  ReduceRuns<Accum<T>>(
+      device, rows.runs, rows.bounds.max_width,
+      [&](int) HWY_ATTR { return AddressedFold<T>(rows); }, finish);
+}
+
+}  // namespace tso::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,144 @@
+#include "cc/kernels/features.h"
+#include "cc/kernels/variables.h"
+
+namespace tso::kernels {
+namespace {
+
+class CollectionKernel : public Kernel {
+ public:
+  explicit CollectionKernel(Construction* c)
+      : Kernel(c),
+        table_type_(Attr<tensorflow::DataType>(c, "T")),
+        vector_type_(Attr<tensorflow::DataType>(c, "Tvectors")),
+        num_shards_(Attr<int>(c, "num_shards")),
+        num_vectors_(Attr<int>(c, "num_vectors")),
+        num_max_(Attr<int>(c, "num_max")),
+        features_(c) {}
+
+ protected:
+  ShapedCollection Read(const Call& call) const {
+    Check(AccumType(table_type_) == AccumType(vector_type_),
+          "`Tvectors` must be float64 for float64 tables, and for no others");
+    ShapedCollection collection = features_.Read(call, AccumType(table_type_));
+    collection.table_type = DTypeOf(table_type_);
+    CheckCount("tables", num_shards_, collection.NumShards());
+    CheckCount("vectors", num_vectors_, collection.concat ? 1 : collection.features.size());
+    CheckCount("max_indices", num_max_, collection.Count(Combiner::kMax));
+    return collection;
+  }
+
+  tensorflow::DataType table_type_, vector_type_;
+  int num_shards_, num_vectors_, num_max_;
+  FeatureAttrs features_;
+};
+
+class LookupFeatures : public CollectionKernel {
+  using CollectionKernel::CollectionKernel;
+
+  void Run(Call& call) const override {
+    ShapedCollection collection = Read(call);
+    const int num_masks = collection.concat ? 0 : collection.Count(Combiner::kSingle);
+    CheckCount("masks", num_outputs() - num_vectors_ - num_max_, num_masks);
+    const ReadableInput shards(call, "tables", table_type_);
+    auto next_shard = shards.tensors().begin();
+    for (CollectionTable& table : collection.tables) {
+      for (size_t s = 0; s < table.shards.size(); ++s) {
+        const int64_t end =
+            s + 1 < table.shards.size() ? table.shards[s + 1].first_row : table.hash.rows();
+        const TensorShape shape = ShapeOf({end - table.shards[s].first_row, table.dim});
+        table.shards[s].data = CheckShape("tables", **next_shard++, shape).data();
+      }
+    }
+
+    std::vector<const Tensor*> vectors;
+    for (const TensorShape& shape : collection.VectorShapes()) {
+      vectors.push_back(&call.Output(vectors.size(), shape));
+    }
+    collection.PointAtVectors(vectors);
+    int next_mask = num_vectors_, next_max = num_vectors_ + num_masks;
+    for (size_t number = 0; number < collection.features.size(); ++number) {
+      Feature& f = collection.features[number];
+      if (f.combiner == Combiner::kSingle && !collection.concat) {
+        f.mask = static_cast<bool*>(call.Output(next_mask++, collection.bag_shapes[number]).data());
+      } else if (f.combiner == Combiner::kMax) {
+        f.max_indices =
+            static_cast<int64_t*>(call.Output(next_max++, collection.OwnShape(number)).data());
+      }
+    }
+    call.backend().Run(LookupFeaturesArgs{std::move(collection)});
+  }
+};
+
+class LookupFeaturesGrad : public CollectionKernel {
+ public:
+  explicit LookupFeaturesGrad(Construction* c)
+      : CollectionKernel(c), frozen_(Attr<std::vector<bool>>(c, "table_frozen")) {}
+
+ private:
+  void Run(Call& call) const override {
+    ShapedCollection collection = Read(call);
+    CheckCount("table_frozen", frozen_.size(), collection.tables.size());
+    for (size_t t = 0; t < frozen_.size(); ++t) collection.tables[t].frozen = frozen_[t];
+    const tensorflow::OpInputList given = call.InputList("grads"),
+                                  winners = call.InputList("max_indices");
+    std::vector<const Tensor*> grads;
+    for (const TensorShape& shape : collection.VectorShapes()) {
+      grads.push_back(&CheckShape("grads", given[grads.size()], shape));
+    }
+    collection.PointAtVectors(grads);
+    for (size_t number = 0, next_max = 0; number < collection.features.size(); ++number) {
+      if (collection.features[number].combiner != Combiner::kMax) continue;
+      collection.features[number].max_indices = static_cast<int64_t*>(
+          CheckShape("max_indices", winners[next_max++], collection.OwnShape(number)).data());
+    }
+    const auto allocate = [&](int shard, int64_t count, int64_t dim) {
+      return SparseRows{static_cast<int64_t*>(call.Output(shard, {count}).data()),
+                        RowsOf(call.Output(num_shards_ + shard, {count, dim}))};
+    };
+    call.backend().Run(FeaturesGradArgs{std::move(collection), allocate});
+  }
+
+  std::vector<bool> frozen_;
+};
+
+class CheckFeatures : public Kernel {
+ public:
+  explicit CheckFeatures(Construction* c) : Kernel(c), features_(c) {}
+
+ private:
+  void Run(Call& call) const override {
+    call.backend().Run(CheckFeaturesArgs{features_.Read(call, std::nullopt)});
+  }
+
+  FeatureAttrs features_;
+};
+
+class FeatureRows : public Kernel {
+ public:
+  explicit FeatureRows(Construction* c) : Kernel(c), features_(c) {}
+
+ private:
+  void Run(Call& call) const override {
+    ShapedCollection collection = features_.Read(call, std::nullopt);
+    const int count = collection.features.size();
+    CheckCount("rows", num_outputs() / 2, count);
+    for (int number = 0; number < count; ++number) {
+      Feature& f = collection.features[number];
+      f.rows = static_cast<int64_t*>(call.Output(number, {f.ids.values.size}).data());
+      f.offsets = static_cast<int64_t*>(call.Output(count + number, {f.NumBags()}).data());
+    }
+    call.backend().Run(FeatureRowsArgs{std::move(collection)});
+  }
+
+  FeatureAttrs features_;
+};
+
+const Registration kCollectionKernels[] = {
+    {"Tso>LookupFeatures", Make<LookupFeatures>, {"tables"}},
+    {"Tso>LookupFeaturesGrad", Make<LookupFeaturesGrad>},
+    {"Tso>CheckFeatures", Make<CheckFeatures>},
+    {"Tso>FeatureRows", Make<FeatureRows>},
+};
+
+}  // namespace
+}  // namespace tso::kernels

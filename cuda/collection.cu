@@ -1,0 +1,15 @@
+// A collection needs no kernel of its own.
+#include "cc/engine/collection_grad.h"
+#include "cuda/device.cuh"
+
+namespace tso::cuda {
+
+// In hashed_bag.cu.
+void MaxBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags);
+
+const Implement<LookupFeaturesArgs> kLookupFeatures(engine::Run);
+const Implement<FeaturesGradArgs> kFeaturesGrad(engine::Run);
+const Implement<CheckFeaturesArgs> kCheckFeatures(engine::Run);
+const Implement<FeatureRowsArgs> kFeatureRows(engine::Run);
+
+}  // namespace tso::cuda

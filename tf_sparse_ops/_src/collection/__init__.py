@@ -1,0 +1,1 @@
+"""Many tables in one layer, and tables that need no vocabulary."""

@@ -1,0 +1,288 @@
+"""Many tables and features in one layer."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self, Unpack
+
+import keras
+import numpy as np
+import numpy.typing as npt
+import tensorflow as tf
+
+from tf_sparse_ops._src import arguments, compat
+from tf_sparse_ops._src.collection.layers import config as configs
+from tf_sparse_ops._src.collection.layers import inputs as reading
+from tf_sparse_ops._src.collection.layers.config import Feature, Table
+from tf_sparse_ops._src.collection.layers.dynamic import DynamicTables
+from tf_sparse_ops._src.collection.layers.masks import MaskOf
+from tf_sparse_ops._src.collection.layers.saving import load_tables
+from tf_sparse_ops._src.collection.layers.stored_table import StoredTable
+from tf_sparse_ops._src.collection.lookup import Results, lookup_features, stand_in_results
+from tf_sparse_ops._src.collection.specs import Features
+from tf_sparse_ops._src.kernel_layer import KernelLayer, serializable
+from tf_sparse_ops._src.types import BagsLike, LayerOptions, Shape, TensorLike
+
+
+@dataclasses.dataclass
+class _Parts:
+    """Apart from the layer, where Keras and TensorFlow would track and reorder the dicts."""
+
+    tables: dict[str, Table]
+    features: dict[str, Feature]
+    stored: dict[str, StoredTable] = dataclasses.field(default_factory=dict)
+    by_saved_name: dict[str, keras.Variable] = dataclasses.field(default_factory=dict)
+    dynamic: DynamicTables = dataclasses.field(default_factory=lambda: DynamicTables([]))
+
+
+@serializable
+class EmbeddingCollection(KernelLayer, compat.LayerWithHiddenState):
+    """Embeds many features in many tables, with one kernel call for all the lookups.
+
+    >>> embed = tso.layers.EmbeddingCollection(
+    ...     {"users": tso.Table(1000, 8, ids="dynamic"), "items": tso.Table(500, 16)},
+    ...     {"user": "users", "item": "items", "seen": tso.Feature("items", "mean", padding_id=0)},
+    ...     concat=True,
+    ... )
+    >>> batch = {"user": ["ann", "bo"], "item": [7, 9], "seen": [[3, 4], [5, 0]]}
+    >>> embed({name: tf.constant(ids) for name, ids in batch.items()}, training=True).shape
+    TensorShape([2, 40])
+
+    Args:
+        tables: A `tso.Table` for each name. Weights are saved under these names.
+        features: A `tso.Feature`, or the name of a table, for each name. By default each table is
+            a feature of the same name.
+        concat: Whether to join the results, in the order of `features`.
+        **kwargs: The options of every Keras layer, such as `name`.
+
+    Call arguments:
+        inputs: A dict. An entry is `[B]`, one id for each example, or bags: dense `[B, L]`, ragged
+            or sparse. Other entries are ignored, and a feature that has none is left out.
+        per_id_weights: A dict of factors for some features, each in the layout of its ids.
+        training: Whether dynamic tables count and admit ids.
+
+    Returns:
+        A dict of `[B, dim]`, or with `"single"` of a vector for each id. With `concat`, one
+        `[B, total width]` tensor, in which a sequence is flattened.
+    """
+
+    config_names = ("concat",)
+
+    def __init__(
+        self,
+        tables: Mapping[str, Table],
+        features: Mapping[str, Feature | str] | None = None,
+        concat: bool = False,
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(**kwargs | {"autocast": False})
+        self._parts = _Parts(*configs.checked(tables, features))
+        self.concat = bool(concat)
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        return dict(self._parts.tables)
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        return dict(self._parts.features)
+
+    def build(self, input_shape: Any = None) -> None:
+        parts = self._parts
+        if parts.stored:
+            return
+        # An optimizer's state is saved in the order of the weights, so that goes by name too.
+        parts.stored = {
+            name: StoredTable(self, name, parts.tables[name]) for name in sorted(parts.tables)
+        }
+        parts.dynamic = DynamicTables(list(parts.stored.values()))
+        for table in parts.stored.values():
+            parts.by_saved_name |= table.by_saved_name()
+
+    def call(
+        self,
+        inputs: Mapping[str, BagsLike],
+        per_id_weights: Mapping[str, BagsLike] | None = None,
+        training: bool | None = None,
+    ) -> dict[str, tf.Tensor | tf.RaggedTensor] | tf.Tensor:
+        weights = {} if per_id_weights is None else per_id_weights
+        features = reading.present(self._parts.features, inputs, weights, self.concat)
+        place_of = {name: i for i, name in enumerate(sorted({f.table for f in features.values()}))}
+        tables, given = [self._parts.stored[name] for name in place_of], []
+        for name, f in features.items():
+            ids, place = inputs[reading.key_of(name, f)], place_of[f.table]
+            given.append(reading.read(name, f, tables[place], place, ids, weights.get(name)))
+            if self.concat and given[-1].restore:
+                reading.refuse_uneven_concat(name)
+
+        call = Features([each.feature for each in given], [t.spec for t in tables], self.concat)
+        dtype = tf.as_dtype(self.compute_dtype)
+        if compat.in_symbolic_scope():
+            results = stand_in_results(call, dtype)
+        else:
+            call = self._parts.dynamic.with_rows(call, tables, training)
+            results = lookup_features(call, [table.shards for table in tables], dtype)
+        return results.vectors[0] if self.concat else self._by_feature(given, results)
+
+    def _by_feature(self, given: list[reading.Input], results: Results) -> dict[str, Any]:
+        outputs, masks = {}, iter(results.masks)
+        for (feature, restore), vectors in zip(given, results.vectors, strict=True):
+            output = outputs[feature.name] = restore(vectors) if restore else vectors
+            mask = next(masks) if feature.combiner == "single" else None
+            if not isinstance(output, tf.RaggedTensor) and self._is_masked(
+                feature.name, output, bool(restore)
+            ):
+                compat.set_keras_mask(
+                    output, restore(tf.cast(mask, tf.int32)) > 0 if restore else mask
+                )
+        return outputs
+
+    def _is_masked(self, name: str, output: Any, was_sparse: bool) -> bool:
+        """A mask on one vector for each example would drop examples from the loss."""
+        feature = self._parts.features[name]
+        table = self._parts.tables[feature.table]
+        skips = table.unknown == "skip" or (table.ids == "dynamic" and not table.shared_rows)
+        has_gaps = skips or was_sparse or (feature.padding_id, feature.max_length) != (None, None)
+        return len(output.shape) == 3 and has_gaps
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
+        """The outputs come with their masks."""
+
+    def symbolic_call(self, inputs: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        outputs = super().symbolic_call(inputs, *args, **kwargs)
+        for name, output in () if self.concat else outputs.items():
+            ids = inputs[reading.key_of(name, self._parts.features[name])]
+            if not output.ragged and self._is_masked(name, output, getattr(ids, "sparse", False)):
+                compat.set_keras_mask(output, MaskOf()(output))
+        return outputs
+
+    def compute_output_spec(self, inputs: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        outputs = super().compute_output_spec(inputs, *args, **kwargs)
+        # Keras traces a ragged input as a dense one.
+        for name, feature in self._parts.features.items():
+            ids = inputs.get(reading.key_of(name, feature))
+            if getattr(ids, "ragged", False) and reading.has_vector_per_id(feature):
+                if self.concat:
+                    reading.refuse_uneven_concat(name)
+                outputs[name] = keras.KerasTensor(
+                    outputs[name].shape, outputs[name].dtype, ragged=True
+                )
+        return outputs
+
+    def compute_output_shape(self, inputs_shape: Mapping[str, Shape]) -> dict[str, Shape] | Shape:
+        self._built()
+        inputs = {key: keras.KerasTensor(shape, "int64") for key, shape in inputs_shape.items()}
+        outputs = self.compute_output_spec(inputs)
+        return (
+            outputs.shape if self.concat else {name: each.shape for name, each in outputs.items()}
+        )
+
+    def get_table(self, name: str) -> npt.NDArray[np.floating]:
+        """Copies a table's rows.
+
+        >>> tso.layers.EmbeddingCollection({"items": tso.Table(9, 4)}).get_table("items").shape
+        (9, 4)
+
+        Args:
+            name: The table's name.
+
+        Returns:
+            `[rows, dim]`. A dynamic table gives a row for each id of `vocabulary`, in that order.
+        """
+        return self._stored(name).read()
+
+    def set_table(self, name: str, values: TensorLike, ids: TensorLike | None = None) -> None:
+        """Writes the first `len(values)` rows that `get_table` gives.
+
+        >>> embed = tso.layers.EmbeddingCollection({"city": tso.Table(9, 1, ids="dynamic")})
+        >>> embed.set_table("city", [[1.0], [2.0]], ids=["Oslo", "Lima"])
+        >>> embed({"city": tf.constant(["Lima", "Pune"])})["city"].numpy().tolist()
+        [[2.0], [0.0]]
+
+        Args:
+            name: The table's name.
+            values: `[n, dim]`.
+            ids: For a dynamic table, `n` distinct integers or strings. It admits them at once, and
+                writes their rows in place of its first ones.
+        """
+        self._stored(name).write(values, ids)
+
+    def vocabulary(self, name: str) -> npt.NDArray[np.int64]:
+        """Lists the ids that have a row in a dynamic table.
+
+        >>> embed = tso.layers.EmbeddingCollection({"user": tso.Table(9, 4, ids="dynamic")})
+        >>> _ = embed({"user": tf.constant([10**12, -5, -5])}, training=True)
+        >>> embed.vocabulary("user").tolist()
+        [-5, 1000000000000]
+
+        Args:
+            name: The table's name.
+
+        Returns:
+            int64 ids. A string is there as `tf.strings.to_hash_bucket_fast(id, 2**63 - 1)`.
+        """
+        return self._stored(name).owned_rows()[1]
+
+    def evict(
+        self,
+        unseen_for: int,
+        optimizer: keras.Optimizer | None = None,
+        *,
+        reset_counts: bool = False,
+    ) -> int:
+        """Frees the rows of dynamic tables that none of the last `unseen_for` training calls read.
+
+        The rows get new initial values. Frozen tables keep their ids.
+
+        >>> embed = tso.layers.EmbeddingCollection({"user": tso.Table(9, 4, ids="dynamic")})
+        >>> for users in [1, 2, 3], [3]:
+        ...     _ = embed({"user": tf.constant(users)}, training=True)
+        >>> embed.evict(unseen_for=1)
+        2
+
+        Args:
+            unseen_for: A number of this layer's training calls.
+            optimizer: The one that trains the tables. Its state for the freed rows starts afresh.
+            reset_counts: Whether to forget how often the ids that have no row were seen, too.
+
+        Returns:
+            The number of rows freed.
+        """
+        unseen_for = arguments.integer("unseen_for", unseen_for, 0, 2**62)
+        if not isinstance(optimizer, keras.Optimizer | None):
+            raise TypeError(f"`optimizer` must be an optimizer, but is {optimizer!r}")
+        tables = (table for table in self._built().dynamic.tables if table.trains)
+        return sum(table.evict(unseen_for, optimizer, reset_counts) for table in tables)
+
+    def _built(self) -> _Parts:
+        if not self._parts.stored:
+            self.build()
+        return self._parts
+
+    def _stored(self, name: str) -> StoredTable:
+        if name not in self._parts.tables:
+            raise ValueError(f"`name` = {name!r} is not one of the tables {[*self._parts.tables]}")
+        return self._built().stored[name]
+
+    def _hidden_state(self) -> dict[str, keras.Variable]:
+        return self._parts.by_saved_name
+
+    def save_own_variables(self, store: Any) -> None:
+        for name, variable in self._parts.by_saved_name.items():
+            store[name] = variable
+
+    def load_own_variables(self, store: Any) -> None:
+        if self.built or len(store.keys()):
+            load_tables(self._built().stored.values(), store)
+
+    def get_config(self) -> dict[str, Any]:
+        tables, features = configs.to_list(self.tables), configs.to_list(self.features)
+        return super().get_config() | {"tables": tables, "features": features}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        tables = configs.from_list(Table, config["tables"])
+        features = configs.from_list(Feature, config["features"])
+        config = config | {"tables": tables, "features": features}
+        return cls(**config)

@@ -1,0 +1,96 @@
+"""Looks many features up, with one kernel call for the tables of each type and device."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src.collection.native import lookup as native
+from tf_sparse_ops._src.collection.portable import lookup as portable
+from tf_sparse_ops._src.collection.specs import Features
+from tf_sparse_ops._src.compat import local_copy, watched_handle
+from tf_sparse_ops._src.dispatch import choose
+from tf_sparse_ops._src.embedding.native import lookup as native_bags
+from tf_sparse_ops._src.embedding.table import Table
+from tf_sparse_ops._src.stock.segments import as_matrix
+from tf_sparse_ops._src.tensors import ensure_shape
+
+Shards = Sequence[keras.Variable]
+
+
+class Results(NamedTuple):
+    vectors: list[tf.Tensor]
+    """One for each feature, or with `concat` one for all."""
+    masks: list[tf.Tensor]
+    """One for each feature of combiner "single", or with `concat` none."""
+
+
+def lookup_features(call: Features, tables: Sequence[Shards], dtype: tf.DType) -> Results:
+    places_of: dict[Hashable, list[int]] = {}
+    for place, shards in enumerate(tables):
+        places_of.setdefault(choose(native=_kind(shards), portable=None), []).append(place)
+    if len(places_of) == 1 and None not in places_of:
+        return _together(call, tables, dtype)
+
+    vectors: dict[str, tf.Tensor] = {}
+    masks: dict[str, tf.Tensor] = {}
+    for kind, places in places_of.items():
+        part, look_up = call.of_tables(places), _one_by_one if kind is None else _together
+        found = look_up(part, [tables[place] for place in places], dtype)
+        vectors |= dict(zip((f.name for f in part.features), found.vectors, strict=True))
+        unpooled = (f.name for f in part.features if f.combiner == "single")
+        masks |= dict(zip(unpooled, found.masks, strict=True))
+    in_order = [vectors[f.name] for f in call.features]
+    if not call.concat:
+        return Results(in_order, [masks[f.name] for f in call.features if f.name in masks])
+    with tf.control_dependencies(checks_of(_batch_sizes_of(call))):
+        return Results([tf.concat([as_matrix(each) for each in in_order], axis=1)], [])
+
+
+def stand_in_results(call: Features, dtype: tf.DType) -> Results:
+    """For a trace that is made for its shapes alone, when the tables may not exist yet."""
+    handles = [tf.compat.v1.placeholder(tf.resource, [])] * sum(t.shards for t in call.tables)
+    return Results(*native.lookup_features(call, handles, dtype, dtype))
+
+
+def checks_of(call: Features) -> list[tf.Tensor | tf.Operation]:
+    """What must not happen if the call will fail waits for these."""
+    return choose(native.check_features, portable.check_features)(call)
+
+
+def _batch_sizes_of(call: Features) -> Features:
+    return call._replace(tables=[table._replace(ids="index_or_skip") for table in call.tables])
+
+
+def _kind(shards: Shards) -> Hashable:
+    """What the tables of one call share, or None for one that the kernel cannot read."""
+    values = [arguments.unwrap(shard) for shard in shards]
+    if not all(isinstance(value, tf.Variable) for value in values):
+        return None
+    device, *others = {local_copy(value).device for value in values}
+    return None if others else (device, values[0].dtype)
+
+
+def _together(call: Features, tables: Sequence[Shards], dtype: tf.DType) -> Results:
+    handles = [watched_handle(arguments.unwrap(shard)) for shards in tables for shard in shards]
+    table_dtype = tf.as_dtype(tables[0][0].dtype)
+    sums_alike = (table_dtype == tf.float64) == (dtype == tf.float64)
+    vectors, masks = native.lookup_features(
+        call, handles, table_dtype, dtype if sums_alike else table_dtype
+    )
+    return Results(vectors if sums_alike else [tf.cast(each, dtype) for each in vectors], masks)
+
+
+def _one_by_one(call: Features, tables: Sequence[Shards], dtype: tf.DType) -> Results:
+    results, lookups = Results([], []), choose(native.feature_rows, portable.feature_rows)(call)
+    for f, lookup in zip(call.features, lookups, strict=True):
+        vectors, _ = Table.of("table", list(tables[f.table]), ranks=(2,)).pool_bags(lookup)
+        shape, static_shape = f.bag_shape(), f.static_bag_shape()
+        vectors = tf.reshape(tf.cast(vectors, dtype), tf.concat([shape, [lookup.dim]], axis=0))
+        results.vectors.append(ensure_shape(vectors, static_shape.concatenate([lookup.dim])))
+        if f.combiner == "single":
+            filled = native_bags.bag_sizes(lookup)[1] > 0 if lookup.offsets else lookup.ids >= 0
+            results.masks.append(ensure_shape(tf.reshape(filled, shape), static_shape))
+    return results

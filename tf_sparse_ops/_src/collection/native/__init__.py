@@ -1,0 +1,1 @@
+"""A collection as calls of our kernels, and their gradients."""

@@ -1,0 +1,1 @@
+"""A collection in stock TensorFlow ops."""

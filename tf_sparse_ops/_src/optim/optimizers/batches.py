@@ -1,0 +1,41 @@
+"""Which variables one call of the row-update kernel steps together."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_sparse_ops._src.compat import local_copy
+from tf_sparse_ops._src.limits import MAX_TABLE_ROWS
+
+
+def of(
+    strategy: tf.distribute.Strategy,
+    grads_and_vars: Sequence[tuple[Any, tf.Variable]],
+    decays: Callable[[tf.Variable], bool],
+    may_join: bool,
+) -> list[tuple[list[Any], list[tf.Variable]]]:
+    """The gradients and the variables of each call. Only sparse gradients share one."""
+    batches: list[tuple[list[Any], list[tf.Variable]]] = []
+    open_batches: dict[Hashable, tuple[int, int]] = {}  # Their places, and their rows so far.
+    for grad, variable in grads_and_vars:
+        local, device = strategy.experimental_local_results(grad)[0], local_copy(variable).device
+        place = len(batches)
+        if (
+            may_join
+            and device
+            and isinstance(local, tf.IndexedSlices)
+            and variable.shape[:1].is_fully_defined()
+        ):
+            kind = device, variable.dtype, local.dtype, decays(variable)
+            earlier, rows = open_batches.get(kind, (place, 0))
+            own_rows = variable.shape[:1].num_elements()
+            fits = rows + own_rows <= MAX_TABLE_ROWS
+            place, _ = open_batches[kind] = (
+                (earlier, rows + own_rows) if fits else (place, own_rows)
+            )
+        if place == len(batches):
+            batches.append(([], []))
+        batches[place][0].append(grad)
+        batches[place][1].append(variable)
+    return batches
