@@ -107,9 +107,10 @@ def test_a_tape_with_no_word_on_training_warns_once():
     with warns_once("`call` has a `training` argument"):
         model.train_on_batch(np.arange(2), np.ones(2))
 
-    layer = dynamic(4)
     with warns_once("pass `training=True`"), tf.GradientTape():
-        for training in False, None, None:
+        call(dynamic(4), [1], training=False)
+        layer = dynamic(4)
+        for training in True, False:
             call(layer, [1], training)
 
 
@@ -143,6 +144,11 @@ def test_strings_are_their_hashes_and_a_string_can_be_padding():
     assert sorted(layer.vocabulary("t")) == sorted(hashes.numpy())
 
 
+def test_an_integer_padding_id_for_strings_warns():
+    with warns_once("has strings, which `padding_id` = 0 does not match"):
+        call(dynamic(4, feature=Feature("t", padding_id=0)), ["a"])
+
+
 def test_set_table_admits_at_once_or_changes_nothing():
     layer = dynamic(3, admit_after=5, num_shards=2)
     layer.set_table("t", [[1], [2]], ids=np.array([2**63 + 1, 7], np.uint64))
@@ -150,6 +156,7 @@ def test_set_table_admits_at_once_or_changes_nothing():
         ([[3], [4]], [8, 9], "2 new ids, but table 't' has 1 free rows"),
         ([[3], [4]], [8, 8], "`ids[1]` = 8 repeats `ids[0]`"),
         ([[3], [4]], [8], "`ids` must have shape (2,)"),
+        ([[1e60]], [8], "`values[0, 0]` = 1e+60 is too large for float32"),
         ([[3, 4]], [8], "shape [n, 1]"),
         ([[3], [4], [5]], None, "has 2 that have an id"),
     ]:

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_close, assert_equal, int_input, raises, to_numpy
+from tests.support import assert_close, assert_equal, int_input, raises, to_numpy, warns_once
 from tf_sparse_ops import Feature, Table, optimizers
 from tf_sparse_ops.layers import EmbeddingCollection
 
@@ -167,8 +167,8 @@ def test_tables_that_share_an_unseeded_initializer_differ():
     assert np.all(layer.get_table("a") != layer.get_table("b"))
 
 
-def with_tables(*names, **options):
-    layer = EmbeddingCollection({name: Table(4, 2, **options) for name in names})
+def with_tables(*names, concat=False, **options):
+    layer = EmbeddingCollection({name: Table(4, 2, **options) for name in names}, concat=concat)
     inputs = {name: int_input(name=name) for name in names}
     return keras.Model(inputs, layer(inputs)), layer
 
@@ -196,6 +196,15 @@ def test_tables_are_loaded_by_name(tmp_path):
     assert_equal(copy.get_table("b.c"), layer.get_table("b.c"))
     with pytest.raises(ValueError, match=r"'a' has index_rows_0 \[4, 2\], but the file has hash_"):
         with_tables("a", "b.c")[0].load_weights(path)
+
+
+def test_loading_into_another_order_of_concatenation_warns(tmp_path):
+    (model, _), (other, _) = (with_tables(*names, concat=True) for names in ("ab", "ba"))
+    model.save_weights(tmp_path / "m.weights.h5")
+    with warns_once(r"joined as \['a', 'b'\], but the layer joins them as \['b', 'a'\]"):
+        other.load_weights(tmp_path / "m.weights.h5")
+    with warns_once("List `features` in the first order"):
+        tso.checkpoint(other).restore(tso.checkpoint(model).save(tmp_path / "c"))
 
 
 @keras.saving.register_keras_serializable("tests")

@@ -122,3 +122,10 @@ def test_what_cannot_work_is_refused():
         Split(Adam(keras.optimizers.schedules.CosineDecay(1.0, 9)), Adam()).learning_rate = 0.1
     with raises(ValueError, "began with a learning rate of 0"):
         Split(Adam(), Adam(0.0)).learning_rate = 0.1
+
+
+def test_a_half_table_under_one_of_keras_optimizers_warns():
+    (bag := tso.layers.EmbeddingBag(4, 2, dtype="bfloat16")).build()
+    with warns_once("half precision.*one of `tso.optimizers`"):
+        for tables in tso.optimizers.Adam(), keras.optimizers.Adam():
+            tso.optimizers.Split(tables, keras.optimizers.SGD()).build(bag.weights)

@@ -122,7 +122,8 @@ def as_indices(name: str, value: TensorLike, *, labels: bool = False) -> tf.Tens
         return stand_ins.as_integers(name, tensor)
     advice = (
         '. Floats merge ids past 2^24, so use dtype="int64". A Keras model needs that in its '
-        "`keras.Input`, and a `Sequential` has to start with one."
+        "`keras.Input`, and a `Sequential` has to start with one. To export a subclassed model, "
+        "pass an `input_signature`."
     )
     raise TypeError(
         f"`{name}` must be integers, but is {tensor.dtype.name}" + advice * tensor.dtype.is_floating

@@ -88,6 +88,7 @@ def _named_state(value: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str,
             yield from _named_state(child, f"{prefix}{name}.", seen)
         if isinstance(value, LayerWithHiddenState):
             yield from _named_state(value._hidden_state(), prefix, seen)
+            yield from ((prefix + name, each) for name, each in value._python_state().items())
         # Keras's names for a layer's own variables differ from one run or release to the next.
         own = [variable for variable in value.variables if id(variable) not in seen]
         seen.update(map(id, own))
@@ -130,8 +131,8 @@ class _Layout(tf.train.experimental.PythonState):
         for saved, own in itertools.zip_longest(json.loads(string_value), self._lines):
             if saved != own:
                 raise ValueError(
-                    f"The checkpoint does not fit `{self._owner}`: it has {saved or 'nothing'} in "
-                    f"place of {own or 'nothing'}. Make the same layers in the same order, with "
+                    f"The checkpoint does not fit `{self._owner}`: it says {saved or 'nothing'!r} in "
+                    f"place of {own or 'nothing'!r}. Make the same layers in the same order, with "
                     "the same sizes and optimizer. To restore the weights alone, do so before "
                     "`compile`."
                 )

@@ -171,6 +171,10 @@ class LayerWithHiddenState(keras.Layer):
     def _hidden_state(self) -> dict[str, keras.Variable]:
         return {}
 
+    def _python_state(self) -> dict[str, tf.train.experimental.PythonState]:
+        """For `tso.checkpoint` alone."""
+        return {}
+
     def _trackable_children(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         children: dict[str, Any] = super()._trackable_children(*args, **kwargs)
         return children | self._hidden_state()

@@ -17,7 +17,7 @@ from tf_sparse_ops._src.collection.layers import inputs as reading
 from tf_sparse_ops._src.collection.layers.config import Feature, Table
 from tf_sparse_ops._src.collection.layers.dynamic import DynamicTables
 from tf_sparse_ops._src.collection.layers.masks import MaskOf
-from tf_sparse_ops._src.collection.layers.saving import load_tables
+from tf_sparse_ops._src.collection.layers.saving import ORDER_KEY, ConcatOrder, load_tables
 from tf_sparse_ops._src.collection.layers.stored_table import StoredTable
 from tf_sparse_ops._src.collection.lookup import Results, lookup_features, stand_in_results
 from tf_sparse_ops._src.collection.specs import Features
@@ -268,11 +268,22 @@ class EmbeddingCollection(KernelLayer, compat.LayerWithHiddenState):
     def _hidden_state(self) -> dict[str, keras.Variable]:
         return self._parts.by_saved_name
 
+    def _python_state(self) -> dict[str, tf.train.experimental.PythonState]:
+        return {ORDER_KEY: ConcatOrder(list(self._parts.features) if self.concat else [])}
+
     def save_own_variables(self, store: Any) -> None:
+        if self._parts.stored:
+            store[ORDER_KEY] = np.frombuffer(
+                self._python_state()[ORDER_KEY].serialize().encode(), np.uint8
+            )
         for name, variable in self._parts.by_saved_name.items():
             store[name] = variable
 
     def load_own_variables(self, store: Any) -> None:
+        if ORDER_KEY in store.keys():  # noqa: SIM118
+            self._python_state()[ORDER_KEY].deserialize(
+                np.asarray(store[ORDER_KEY]).tobytes().decode()
+            )
         if self.built or len(store.keys()):
             load_tables(self._built().stored.values(), store)
 

@@ -25,8 +25,10 @@ class DynamicTables:
         """`read` are the tables of the call. The others count a training call too."""
         if not self.tables:
             return call
-        if training is None and any(table.is_dynamic and table.trains for table in read):
-            self._warn_of_no_mode()
+        if not training and compat.is_tape_recording() and not self._has_warned_of_no_mode:
+            trainable = (table for table in read if table.is_dynamic and table.trains)
+            if any(training is None or table.is_untouched() for table in trainable):
+                self._warn_of_no_mode()
         place_of = {table.name: place for place, table in enumerate(read)}
         batches: dict[tuple[bool, str], list[StoredTable]] = {}
         for table in self.tables:
@@ -55,15 +57,14 @@ class DynamicTables:
         )
 
     def _warn_of_no_mode(self) -> None:
-        if compat.is_tape_recording() and not self._has_warned_of_no_mode:
-            self._has_warned_of_no_mode = True
-            warnings.warn(
-                "A dynamic table was called under a gradient tape with no `training`, so it admits "
-                "no id, and learns nothing of new ones. `fit` passes it to a subclassed model only "
-                "if that model's `call` has a `training` argument. In a loop of your own, pass "
-                "`training=True`, or `training=False` if that is meant.",
-                stacklevel=2,
-            )
+        self._has_warned_of_no_mode = True
+        warnings.warn(
+            "A dynamic table was called under a gradient tape without `training=True`, so it "
+            "admits no id, and learns nothing of new ones. In a loop of your own, pass "
+            "`training=True`. `fit` passes it to a subclassed model only if that model's `call` has "
+            "a `training` argument. For gradients of a trained model, pass `training=False`.",
+            stacklevel=2,
+        )
 
 
 def _with_any_id_allowed(call: Features, read: Sequence[StoredTable]) -> Features:

@@ -93,6 +93,11 @@ class StoredTable:
             values["owners"], values["slots"], values["clock"], values.get("counters"), *options
         )
 
+    def is_untouched(self) -> bool:
+        """Whether a dynamic table has had neither a training call nor an id."""
+        with tf.init_scope():
+            return tf.executing_eagerly() and not self.id_map().clock.numpy().any()
+
     def by_saved_name(self) -> dict[str, keras.Variable]:
         """Files depend on these names. That of the rows says how an id finds them."""
         rows = {f"{self.config.ids}_rows_{shard}": each for shard, each in enumerate(self.shards)}
@@ -118,7 +123,10 @@ class StoredTable:
                 f"`values` must be numbers of shape [n, {self.spec.dim}] for table {self.name!r}, "
                 f"but are {values.dtype} of shape {values.shape}"
             )
-        values = values.astype(self.dtype.as_numpy_dtype, copy=False)
+        with np.errstate(over="ignore"):
+            wide, values = values, values.astype(self.dtype.as_numpy_dtype, copy=False)
+        for place in np.argwhere(np.isinf(values) & ~np.isinf(wide))[:1].tolist():
+            raise ValueError(f"`values{place}` = {wide[*place]} is too large for {self.dtype.name}")
         if ids is not None:
             rows = self._admitted(ids, len(values))
         else:

@@ -17,6 +17,7 @@ from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.optim.optimizers import decay_exclusions
 from tf_sparse_ops._src.optim.optimizers.sparse import SparseOptimizer
 from tf_sparse_ops._src.tables import of_table_layers, was_looked_up
+from tf_sparse_ops._src.tensors import is_half
 
 _PARTS = ("tables", "dense")
 
@@ -76,6 +77,7 @@ class Split(keras.Optimizer):
         variables = list(variables)
         self._notes.is_table = of_table_layers(variables)
         super().build(variables)
+        self._warn_of_half_tables(self._shares(variables, variables)[0])
         for part, share in zip(_PARTS, self._shares(variables, variables), strict=True):
             if not (optimizer := getattr(self, part)).built:
                 decay_exclusions.exclude(optimizer, self._notes.exclusions.get(part, {}), share)
@@ -106,6 +108,15 @@ class Split(keras.Optimizer):
                 names = [getattr(variable, "path", variable.name) for _, variable in share]
                 warnings.warn(f"Gradients do not exist for variables {names}.", stacklevel=2)
         self.iterations.assign_add(1)
+
+    def _warn_of_half_tables(self, tables: Sequence[Any]) -> None:
+        halves = [table.path for table in tables if is_half(table)]
+        if halves and not isinstance(self.tables, SparseOptimizer):
+            warnings.warn(
+                f"'{halves[0]}' is stored in half precision, where Keras's optimizers round small "
+                "steps away. Make `tables` one of `tso.optimizers`.",
+                stacklevel=3,
+            )
 
     def _warn_of_a_stray_table(self, dense_share: Sequence[tuple[Any, Any]]) -> None:
         strays = [variable for _, variable in dense_share if was_looked_up(variable)]
