@@ -20,7 +20,7 @@ BUILDIFIER_WARNINGS := -external-path,-native-cc-binary,-native-cc-library,-nati
 override TSO_SHARED := $(abspath $(TSO_SHARED))
 export TSO_SHARED
 
-.PHONY: build demo bench bench-collection bench-table serial-share test test-all test-sanitized lint format interface
+.PHONY: build demo bench bench-collection bench-graph bench-table serial-share test test-all test-sanitized lint format interface
 .PHONY: sdist wheel release-wheel audit-wheel test-wheel configure clean
 
 build: configure
@@ -38,6 +38,9 @@ bench: build build/peers/installed
 
 bench-collection: build
 	$(BIN)/python -m python.benchmarks.collection $(ARGS)
+
+bench-graph: build
+	$(BIN)/python -m python.benchmarks.large_graph $(ARGS)
 
 bench-table: build
 	$(BIN)/python -m python.benchmarks.large_table $(ARGS)

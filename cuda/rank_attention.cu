@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cc/engine/rank_attention.h"
+#include "cc/engine/typed_products.h"
 #include "cuda/device.cuh"
 
 namespace tso::cuda {
@@ -87,14 +88,14 @@ __device__ void AddToTargets(Tile& product, typename Tile::Shared& shared, const
 
 // A block of threads owns a tile of the output, and goes through the weight blocks in order.
 template <class T>
-__global__ void MultiplyPairsKernel(PairRuns pairs, RankAttentionArgs args) {
+__global__ void MultiplyPairsKernel(PairRuns pairs, PairProducts args) {
   using A = Accum<T>;
   using Tile = TileProduct<A>;
   constexpr int kTileRows = kPairTileRows, kOwners = kBlockThreads / Tile::kCols;
   __shared__ typename Tile::Shared shared;
   __shared__ A sums[kTileRows][Tile::kCols];
 
-  const int64_t depth = args.x.cols, width = args.out.cols, blocks = args.table.blocks();
+  const int64_t depth = args.x.cols, width = args.out.cols, blocks = pairs.blocks;
   const uint32_t* sources = args.transposed ? pairs.items : pairs.neighbours;
   const uint32_t* targets = args.transposed ? pairs.neighbours : pairs.items;
   const int64_t depth_step = args.transposed ? 1 : width, col_step = args.transposed ? depth : 1;
@@ -129,7 +130,7 @@ __global__ void MultiplyPairsKernel(PairRuns pairs, RankAttentionArgs args) {
 
 // A block of threads sums one of `parts` stretches of a weight block's pairs, for one tile.
 template <class T>
-__global__ void SumOuterProductsKernel(PairRuns pairs, RankBlocksGradArgs args, int64_t parts,
+__global__ void SumOuterProductsKernel(PairRuns pairs, OuterProducts args, int64_t parts,
                                        Accum<T>* partials) {
   using A = Accum<T>;
   using Tile = TileProduct<A>;
@@ -179,7 +180,7 @@ struct AddParts {
 
 }  // namespace
 
-void MultiplyPairs(Device& device, const PairRuns& pairs, const RankAttentionArgs& args) {
+void MultiplyPairs(Device& device, const PairRuns& pairs, const PairProducts& args) {
   VisitFloat(args.x.dtype, [&](auto element) {
     using T = decltype(element);
     device.Launch(MultiplyPairsKernel<T>, CeilDiv(args.out.rows, kPairTileRows),
@@ -187,12 +188,12 @@ void MultiplyPairs(Device& device, const PairRuns& pairs, const RankAttentionArg
   });
 }
 
-void SumOuterProducts(Device& device, const PairRuns& pairs, const RankBlocksGradArgs& args) {
+void SumOuterProducts(Device& device, const PairRuns& pairs, const OuterProducts& args) {
   if (args.out.size() == 0) return;
   // There are too few tiles to fill a GPU, so the pairs are split too, as far as memory allows.
   constexpr int64_t kPairsPerPart = 256, kMaxParts = 256, kMaxPartials = 1 << 23;
-  const int64_t blocks = args.table.blocks();
-  const int64_t parts = std::max<int64_t>(std::min({args.table.pairs() / blocks / kPairsPerPart,
+  const int64_t blocks = pairs.blocks;
+  const int64_t parts = std::max<int64_t>(std::min({pairs.runs.max_entries / blocks / kPairsPerPart,
                                                     kMaxPartials / args.out.size(), kMaxParts}),
                                           1);
   VisitFloat(args.x.dtype, [&](auto element) {
@@ -207,5 +208,7 @@ void SumOuterProducts(Device& device, const PairRuns& pairs, const RankBlocksGra
 
 const Implement<RankAttentionArgs> kRankAttention(engine::Run<kPairTileRows>);
 const Implement<RankBlocksGradArgs> kRankBlocksGrad(engine::Run);
+const Implement<TypedProductsArgs> kTypedProducts(engine::Run<kPairTileRows>);
+const Implement<TypedBlocksGradArgs> kTypedBlocksGrad(engine::Run);
 
 }  // namespace tso::cuda

@@ -1,6 +1,6 @@
 """Fast, exact sparse ops for recommenders, click models and graph networks in Keras 3."""
 
-from tf_sparse_ops import callbacks, layers, optimizers
+from tf_sparse_ops import callbacks, data, layers, optimizers
 from tf_sparse_ops._src import old_modules as _old_modules
 from tf_sparse_ops._src.cast.functions import stochastic_cast, stochastic_cast_with_key
 from tf_sparse_ops._src.checkpoint import checkpoint
@@ -13,8 +13,11 @@ from tf_sparse_ops._src.embedding.hashed_bag import (
     hashed_positions,
 )
 from tf_sparse_ops._src.export import export_portable
+from tf_sparse_ops._src.graph.attention import graph_attention
+from tf_sparse_ops._src.graph.degrees import gcn_weights
 from tf_sparse_ops._src.graph.edge_softmax import edge_softmax
-from tf_sparse_ops._src.graph.graph import Graph
+from tf_sparse_ops._src.graph.graph import Graph, as_graph
+from tf_sparse_ops._src.graph.sampling import Sample, sample_neighbors, sample_non_edges
 from tf_sparse_ops._src.graph.send_recv import SendRecvDetails, graph_send_recv, send_u_recv
 from tf_sparse_ops._src.graph.send_ue_recv import send_ue_recv
 from tf_sparse_ops._src.graph.send_uv import send_uv
@@ -33,14 +36,19 @@ __all__ = [
     "Graph",
     "HashedBagDetails",
     "RankAttentionDetails",
+    "Sample",
     "SendRecvDetails",
     "Table",
+    "as_graph",
     "build_info",
     "callbacks",
     "checkpoint",
+    "data",
     "edge_softmax",
     "embedding_bag",
     "export_portable",
+    "gcn_weights",
+    "graph_attention",
     "graph_send_recv",
     "hashed_embedding_bag",
     "hashed_positions",
@@ -49,6 +57,8 @@ __all__ = [
     "optimizers",
     "portable",
     "rank_attention",
+    "sample_neighbors",
+    "sample_non_edges",
     "send_u_recv",
     "send_ue_recv",
     "send_uv",

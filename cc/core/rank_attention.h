@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cc/core/runs.h"
+#include "cc/core/block_products.h"
 
 namespace tso {
 
@@ -38,27 +38,14 @@ struct RankTable {
   }
 };
 
-// Transposed, each item sends its row back to its neighbours, which is the gradient of `x`.
 struct RankAttentionArgs {
   RankTable table;
-  ConstMatrix x;
-  ConstMatrix blocks;
-  bool transposed;
-  Matrix out;
+  PairProducts products;
 };
 
 struct RankBlocksGradArgs {
   RankTable table;
-  ConstMatrix x;
-  ConstMatrix grad;
-  Matrix out;
-};
-
-// The pairs in use, grouped so that those of one run share a block.
-struct PairRuns {
-  Runs runs;
-  const uint32_t* items;
-  const uint32_t* neighbours;
+  OuterProducts products;
 };
 
 }  // namespace tso

@@ -46,18 +46,19 @@ PairRuns GroupPairs(Device& device, RankTable table, bool by_neighbour) {
     items[e] = pair / max_rank;
     return table.Neighbour(pair / max_rank, pair % max_rank);
   });
-  return {pairs.runs, items, neighbours};
+  return {pairs.runs, items, neighbours, table.blocks()};
 }
 
 // The device sums kTileRows rows of the output at a time.
 template <int64_t kTileRows, class Device>
 void Run(Device& device, const RankAttentionArgs& args) {
-  MultiplyPairs(device, GroupPairs<kTileRows>(device, args.table, args.transposed), args);
+  MultiplyPairs(device, GroupPairs<kTileRows>(device, args.table, args.products.transposed),
+                args.products);
 }
 
 template <class Device>
 void Run(Device& device, const RankBlocksGradArgs& args) {
-  SumOuterProducts(device, GroupPairs<kMaxEntries>(device, args.table, false), args);
+  SumOuterProducts(device, GroupPairs<kMaxEntries>(device, args.table, false), args.products);
 }
 
 }  // namespace tso::engine

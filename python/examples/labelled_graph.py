@@ -1,12 +1,12 @@
 """Reads a graph with labelled nodes from an .npz file, laid out as Cora's or as Tolokers'."""
 
-import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from python.examples import archive
 from python.examples.program import DataError
 
 
@@ -28,22 +28,14 @@ class LabelledGraph(NamedTuple):
 
 
 def read(path: Path) -> LabelledGraph:
-    if not zipfile.is_zipfile(path):
-        raise DataError("is not an .npz archive")
-    try:
-        with np.load(path) as archive:
-            arrays = dict(archive)
-    except (ValueError, zipfile.BadZipFile) as error:
-        raise DataError(f"must hold plain arrays of numbers: {error}") from error
+    arrays = archive.read(path)
     for name in ("features", "labels"):
         if f"node_{name}" in arrays:
             arrays[name] = arrays[f"node_{name}"]
     for name in ("train", "val", "test"):
         if f"{name}_masks" in arrays:  # One row for each split, of which the first is used.
             arrays[name] = np.flatnonzero(np.atleast_2d(arrays[f"{name}_masks"])[:1])
-    if missing := [name for name in LabelledGraph._fields if name not in arrays]:
-        raise DataError(f"lacks the arrays {', '.join(missing)}")
-    graph = LabelledGraph(*(arrays[name] for name in LabelledGraph._fields))
+    graph = LabelledGraph(*archive.named(arrays, LabelledGraph._fields))
 
     is_matrix = graph.features.ndim == 2 and graph.features.dtype.kind in "biuf"
     if not is_matrix or not np.isfinite(graph.features).all():
@@ -51,14 +43,7 @@ def read(path: Path) -> LabelledGraph:
     nodes = len(graph.features)
     shapes = {"labels": (nodes,), "edges": (*graph.edges.shape[:1], 2)}
     for name, array in list(graph._asdict().items())[1:]:
-        shape = shapes.get(name, (max(array.size, 1),))
-        if array.dtype.kind not in "iu" or array.shape != shape:
-            raise DataError(
-                f"`{name}` must be integers of shape {shape}, but is {array.dtype} {array.shape}"
-            )
-        for position in np.argwhere((array < 0) | (array >= nodes))[:1]:
-            value = array[tuple(position)]
-            raise DataError(f"`{name}{position.tolist()}` = {value} is not in [0, {nodes})")
+        archive.integers(name, array, shapes.get(name, (max(array.size, 1),)), nodes)
     return graph
 
 

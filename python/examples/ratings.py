@@ -1,12 +1,12 @@
 """Reads who rated what and when, from an archive laid out like MovieLens."""
 
-import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from python.examples import archive
 from python.examples.program import DataError
 
 
@@ -20,15 +20,7 @@ class Ratings(NamedTuple):
 
 
 def read(path: Path) -> Ratings:
-    if not zipfile.is_zipfile(path):
-        raise DataError("is not a whole `.npz` archive, as `numpy.savez` writes")
-    try:
-        with np.load(path) as archive:
-            if missing := [name for name in Ratings._fields if name not in archive]:
-                raise DataError(f"lacks the arrays {missing}. It has {archive.files}.")
-            user, item, rating, time = (archive[name] for name in Ratings._fields)
-    except (ValueError, zipfile.BadZipFile) as error:
-        raise DataError(f"cannot be read: {error}") from None
+    user, item, rating, time = archive.named(archive.read(path), Ratings._fields)
     for name, array, kinds, wanted in (
         ("user", user, "iu", "integers"),
         ("item", item, "iu", "integers"),

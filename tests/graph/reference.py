@@ -64,3 +64,28 @@ def edge_softmax(scores, dst, upstream):
         out[edges] = shares = np.exp(scores[edges] - np.logaddexp.reduce(scores[edges]))
         grad[edges] = shares * (upstream[edges] - (shares * upstream[edges]).sum(axis=0))
     return out, grad
+
+
+def attention(src, dst, self_loops, query, key, value, attention=None, bias=0, **per_link):
+    """The output, each node's log-sum-exp and each link's shares, a node at a time."""
+    counted = np.ones(len(src), bool)
+    if self_loops:
+        loops = np.arange(len(query))
+        counted = np.concatenate([src != dst, np.ones(len(query), bool)])
+        src, dst = np.concatenate([src, loops]), np.concatenate([dst, loops])
+    keys, values = (
+        x[src] + per_link.get(name, 0) for x, name in ((key, "edge_key"), (value, "edge_value"))
+    )
+    terms = query[dst] * keys
+    if attention is not None:
+        terms = attention * np.maximum(query[dst] + keys, 0.2 * (query[dst] + keys))
+    scores = np.where(counted[:, None], terms.sum(axis=2) + bias, -np.inf)
+    out, shares = np.zeros((*query.shape[:2], value.shape[2])), np.zeros_like(scores)
+    log_sums = np.full(query.shape[:2], -np.inf)
+    for node in np.unique(dst):
+        own = dst == node
+        log_sums[node] = np.logaddexp.reduce(scores[own], axis=0)
+        shares[own] = np.exp(scores[own] - np.where(np.isneginf(log_sums[node]), 0, log_sums[node]))
+        weights = shares[own] * (per_link["keep"][own] if "keep" in per_link else 1)
+        out[node] = np.einsum("eh,ehv->hv", weights, values[own])
+    return out, log_sums, shares

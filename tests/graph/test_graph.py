@@ -57,6 +57,43 @@ def test_is_built_in_and_passed_to_functions_and_data_sets():
     assert send.get_concrete_function(graph, tf.TensorSpec([None, 4])).output_shapes == [2, 4]
 
 
+def test_knows_its_sizes_edges_and_degrees():
+    graph = tso.as_graph(list(tso.Graph(SRC, DST, 4, 2)))
+    facts = (
+        graph.num_src,
+        graph.num_dst,
+        graph.num_edges,
+        *graph.edges(),
+        graph.in_degrees(),
+        graph.out_degrees(),
+    )
+    assert {each.dtype for each in facts} == {tf.int64}
+    assert [each.numpy().tolist() for each in facts] == [4, 2, 3, SRC, DST, [1, 2], [1, 1, 1, 0]]
+    assert_equal(graph.reversed().edges(), [DST, SRC])
+    assert_equal(graph.reversed().send_u_recv([1.0, 2.0]), [2, 1, 2, 0])
+
+
+@pytest.mark.native("their sizes depend on the data")
+def test_can_be_made_undirected_and_given_loops():
+    graph = tso.Graph([0, 0, 1, 2, 2, 1], [1, 1, 0, 2, 2, 2], 4)
+    for run in (lambda function: function), tf.function:
+        assert_equal(run(tso.Graph.undirected)(graph).edges(), [[0, 1, 2, 1, 2], [1, 0, 2, 2, 1]])
+        looped = run(tso.Graph.with_self_loops)(graph)
+        assert_equal(looped.edges(), [[0, 0, 1, 1, 0, 1, 2, 3], [1, 1, 0, 2, 0, 1, 2, 3]])
+    with raises(ValueError, "`undirected` needs one set of nodes"):
+        tso.Graph(SRC, DST, 3, 2).undirected()
+
+
+def test_every_function_takes_one_in_place_of_its_lists():
+    graph, x = tso.Graph(SRC, DST, 3), tf.constant(X)
+    for given in graph, list(graph):
+        assert_equal(tso.send_u_recv(x, given), [2, 5, 0])
+        assert_equal(tso.graph_send_recv(x, given, "max"), [2, 4, 0])
+        assert_equal(tso.send_ue_recv(x, x, given, "mul", reduce_op="min"), [8, 1, 0])
+        assert_equal(tso.send_uv(x, x, given, "sub"), [-1, 2, 1])
+        assert_equal(tso.edge_softmax(0 * x, given), [0.5, 0.5, 1])
+
+
 def test_goes_through_a_saved_model(tmp_path):
     module = tf.Module()
     module.send = tf.function(lambda graph, x: graph.send_u_recv(x))

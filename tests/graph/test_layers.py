@@ -230,7 +230,7 @@ def test_bad_input_is_named():
     with raises(ValueError, "`x` cannot be a pair"):
         GCNConv(2)((x, x), SRC, DST)
     with raises(ValueError, "`x` must have shape [nodes, F]"):
-        SAGEConv(2)(x[None], SRC, DST)
+        SAGEConv(2)(x[None, None], SRC, DST)
     with raises(ValueError, "`edge_weight` must have shape (8,)"):
         GCNConv(2)(x, SRC, DST, edge_weight=tf.ones([3]))
     with raises(ValueError, "`dropout` = 1 is not in [0, 1)"):

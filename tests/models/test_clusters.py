@@ -37,10 +37,10 @@ def test_training_equals_one_device_and_moves_only_the_rows_looked_up(tmp_path, 
     for result in results:
         with np.load(result) as weights:
             for actual, expected in zip(weights.values(), model.get_weights(), strict=True):
-                is_map = actual.dtype.kind in "iu"
-            (np.testing.assert_array_equal if is_map else assert_close)(
-                tf.constant(actual), expected
-            )
+                if actual.dtype.kind == "f":
+                    assert_close(tf.constant(actual), expected)
+                else:
+                    np.testing.assert_array_equal(actual, expected)
 
     seen = json.loads((tmp_path / "seen.json").read_text())
     print(seen)

@@ -16,6 +16,7 @@ READ_ON_HOST = {
     "out_size",
     "num_src",
     "num_dst",
+    "num_types",
     "pool_shape",
     "padding_id",
     "key",
@@ -36,10 +37,18 @@ def our_kernels(device_type):
     return {k.op: k for k in registered if k.op.startswith("Tso>") and k.device_type == device_type}
 
 
-def test_every_op_but_the_table_builder_and_the_id_map_has_a_gpu_kernel_for_all_its_types():
+def test_every_op_but_those_of_input_pipelines_and_id_maps_has_a_gpu_kernel_for_all_its_types():
     on_gpu = our_kernels("GPU")
     assert set(our_kernels("CPU")) - set(on_gpu) == {
-        f"Tso>{op}" for op in ("MakeRankOffset", "FindIds", "AdmitIds", "EvictIds")
+        f"Tso>{op}"
+        for op in (
+            "MakeRankOffset",
+            "FindIds",
+            "AdmitIds",
+            "EvictIds",
+            "SampleNeighbors",
+            "SampleNonEdges",
+        )
     }
     assert len(on_gpu) >= 22
     assert not any(kernel.constraint for kernel in on_gpu.values())
@@ -51,7 +60,8 @@ def test_sizes_settings_and_handles_are_in_host_memory_and_nothing_else_is():
         expected = {
             arg.name
             for arg in inputs
-            if arg.name in READ_ON_HOST or arg.type == tf.resource.as_datatype_enum
+            if (arg.name in READ_ON_HOST and "Attention" not in op)
+            or arg.type == tf.resource.as_datatype_enum
         }
         assert set(kernel.host_memory_arg) == expected, op
 

@@ -39,3 +39,9 @@ def test_results_agree_only_if_they_hold_the_same_values(rng):
 def test_the_collection_is_timed_three_ways():
     out = run_python("-m", "python.benchmarks.collection", "--seconds=0", "--scale=0.001").stdout
     assert len(re.findall(r"^\| [^|]+(?: \| [\d.]+){3} \|$", out, re.MULTILINE)) == 3
+
+
+@pytest.mark.slow
+def test_a_sampled_step_is_timed_on_two_graphs():
+    out = run_python("-m", "python.benchmarks.large_graph", "--seconds=0", "--nodes=1000").stdout
+    assert re.findall(r"^\| [\d,]+ \| ([\d,]+) ", out, re.MULTILINE) == ["2,500", "25,000"]

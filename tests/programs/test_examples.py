@@ -3,7 +3,7 @@ import gzip
 import numpy as np
 import pytest
 
-from python.examples import criteo, labelled_graph, ratings
+from python.examples import criteo, labelled_graph, ratings, small_graphs, triples
 from python.examples.program import DataError
 from tests.support import raises, run_example, run_python
 
@@ -66,11 +66,11 @@ def test_two_towers_beat_popularity_on_generated_data_and_survive_their_files(en
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"time": None}, "lacks the arrays ['time']"),
+        ({"time": None}, "lacks the arrays time"),
         ({"item": np.ones(3, int)}, "`item` must be a list as long as `user`"),
         ({"user": np.ones(20)}, "`user` must hold integers"),
         ({"rating": np.full(20, np.nan)}, "`rating` must hold finite numbers"),
-        ({"user": np.array(["a", None] * 10)}, "cannot be read"),
+        ({"user": np.array(["a", None] * 10)}, "must hold plain arrays"),
         ({"user": np.arange(20)}, "a user with two"),
     ],
 )
@@ -79,6 +79,44 @@ def test_a_fault_in_the_ratings_is_named(tmp_path, change, message):
     np.savez(tmp_path / "r.npz", **{k: v for k, v in arrays.items() if v is not None})
     with raises(DataError, message):
         ratings.read(tmp_path / "r.npz")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("example", "flag"),
+    [
+        ("molecules", "--epochs=30"),
+        ("link_prediction", "--steps=150"),
+        ("sampled_nodes", "--seeds=1"),
+    ],
+)
+def test_a_graph_model_beats_its_baseline_on_generated_data(example, flag):
+    out, (baseline, score) = run_example(example, flag)
+    assert "generated" in out
+    assert score > 1.1 * baseline
+
+
+@pytest.mark.parametrize(
+    ("example", "change", "message"),
+    [
+        ("molecules", lambda a: {"src": a["src"] + 1}, "`src["),
+        (
+            "molecules",
+            lambda a: {"num_nodes": a["num_nodes"] + 1},
+            "`node_tags` must be integers of",
+        ),
+        ("molecules", lambda a: {"fold": a["fold"] * 0}, "two folds"),
+        ("link_prediction", lambda a: {"train": a["train"].T}, "`train` must be integers of shape"),
+        ("link_prediction", lambda a: {"test": a["test"][:, [0, 2, 1]]}, "is not in [0, 4)"),
+    ],
+)
+def test_a_fault_in_a_file_of_graphs_is_named(tmp_path, example, change, message):
+    module = {"molecules": small_graphs, "link_prediction": triples}[example]
+    arrays = dict(np.load(path := module.generate(tmp_path)))
+    module.read(path)
+    np.savez(path, **arrays | change(arrays))
+    with raises(DataError, message):
+        module.read(path)
 
 
 def read_log(path):

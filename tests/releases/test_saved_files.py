@@ -60,9 +60,10 @@ def test_the_modules_that_old_files_and_pickles_name_can_be_imported():
     assert pickle.loads(b"ctf_sparse_ops.ops.graph\nGraph\n.") is tso.Graph
 
 
+@pytest.mark.slow
 def test_the_next_files_hold_every_layer_and_optimizer_and_load_too(device, tmp_path):
     files.write(files.builder_of(files.NEXT_RELEASE), folder := tmp_path / files.NEXT_RELEASE)
     saved = {name for _, name in saved_classes(folder)}
-    assert saved >= {*tso.layers.__all__, *tso.optimizers.__all__}
+    assert saved >= {*tso.layers.__all__, *tso.optimizers.__all__} - {"GraphLayer"}
     for load in from_keras_file, from_checkpoint:
         test_a_file_gives_its_outputs_before_and_after_a_step(device, folder, load)

@@ -30,6 +30,12 @@ def model():
     found = layers.EmbeddingCollection(tables, features)(columns | {"all": ids})
     last = keras.layers.SimpleRNN(1, unroll=True)(found.pop("all"))
     joined = keras.layers.Concatenate()([keras.layers.Flatten()(named), last, *found.values()])
+    edges = _, dst = older.inputs[1:]
+    x = layers.GINConv(keras.layers.Dense(2), train_epsilon=True)(joined, *edges)
+    x = layers.GATv2Conv(1, 2, dropout=0.25)(x, *edges, edge_features=x)
+    x = layers.TransformerConv(1, 2)(x + layers.LGConv()(x, *edges), *edges)
+    x = layers.RGCNConv(2, 3, num_bases=2)(x, *edges, edge_type=dst)
+    joined = layers.GraphPool()(x, dst * 0 + 1)
     out = older.outputs[0] + keras.layers.Dense(1, name="top")(joined)
     built = keras.Model(older.inputs, out)
 

@@ -202,4 +202,7 @@ def recorded_cases(path, prefix):
 def run_example(example, *args):
     """What the program printed, and the scores in that."""
     out = run_python("-m", f"python.examples.{example}", *args).stdout
-    return out, [float(score) for score in re.findall(r"(?:AUC|RMSE|seeds:|at 10:) ([\d.]+)", out)]
+    return out, [
+        float(score)
+        for score in re.findall(r"(?:AUC|RMSE|MRR|  accuracy|seeds:|at 10:) ([\d.]+)", out)
+    ]

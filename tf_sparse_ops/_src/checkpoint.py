@@ -131,8 +131,8 @@ class _Layout(tf.train.experimental.PythonState):
         for saved, own in itertools.zip_longest(json.loads(string_value), self._lines):
             if saved != own:
                 raise ValueError(
-                    f"The checkpoint does not fit `{self._owner}`: it says {saved or 'nothing'!r} in "
-                    f"place of {own or 'nothing'!r}. Make the same layers in the same order, with "
-                    "the same sizes and optimizer. To restore the weights alone, do so before "
+                    f"The checkpoint does not fit `{self._owner}`: it says {saved or 'nothing'!r} "
+                    f"in place of {own or 'nothing'!r}. Make the same layers in the same order, "
+                    "with the same sizes and optimizer. To restore the weights alone, do so before "
                     "`compile`."
                 )

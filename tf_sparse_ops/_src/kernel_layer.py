@@ -19,11 +19,8 @@ def serializable(cls: _Class) -> _Class:
     return cls
 
 
-class KernelLayer(keras.layers.Layer):
-    """A layer that runs one of our kernels."""
-
-    config_names: tuple[str, ...] = ()
-    """The arguments of `__init__` that are kept, as they are, in attributes of their names."""
+class KernelRunner(keras.layers.Layer):
+    """A layer that runs our kernels. It leaves Keras to infer the config of a user's subclass."""
 
     def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
@@ -44,6 +41,13 @@ class KernelLayer(keras.layers.Layer):
         # Tracing the call gives a functional model the op's own shapes, types and errors.
         with users_own_types():
             return keras.Operation.compute_output_spec(self, *args, **kwargs)
+
+
+class KernelLayer(KernelRunner):
+    """One of our own layers."""
+
+    config_names: tuple[str, ...] = ()
+    """The arguments of `__init__` that are kept, as they are, in attributes of their names."""
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **{name: getattr(self, name) for name in self.config_names}}

@@ -6,9 +6,16 @@ from tf_sparse_ops._src.embedding.layers.embedding_bag import EmbeddingBag
 from tf_sparse_ops._src.embedding.layers.hashed_bag import HashedEmbeddingBag
 from tf_sparse_ops._src.embedding.layers.hashed_fields import HashedFields
 from tf_sparse_ops._src.graph.layers.gat_conv import GATConv
+from tf_sparse_ops._src.graph.layers.gatv2_conv import GATv2Conv
 from tf_sparse_ops._src.graph.layers.gcn_conv import GCNConv
+from tf_sparse_ops._src.graph.layers.gin_conv import GINConv
+from tf_sparse_ops._src.graph.layers.graph_layer import GraphLayer
+from tf_sparse_ops._src.graph.layers.graph_pool import GraphPool
+from tf_sparse_ops._src.graph.layers.lg_conv import LGConv
+from tf_sparse_ops._src.graph.layers.rgcn_conv import RGCNConv
 from tf_sparse_ops._src.graph.layers.sage_conv import SAGEConv
 from tf_sparse_ops._src.graph.layers.send_recv import EdgeSoftmax, SendRecv, SendUERecv, SendUV
+from tf_sparse_ops._src.graph.layers.transformer_conv import TransformerConv
 from tf_sparse_ops._src.ranking.layers import RankAttention
 
 __all__ = [
@@ -16,13 +23,20 @@ __all__ = [
     "EmbeddingBag",
     "EmbeddingCollection",
     "GATConv",
+    "GATv2Conv",
     "GCNConv",
+    "GINConv",
+    "GraphLayer",
+    "GraphPool",
     "HashedEmbeddingBag",
     "HashedFields",
+    "LGConv",
+    "RGCNConv",
     "RankAttention",
     "SAGEConv",
     "SendRecv",
     "SendUERecv",
     "SendUV",
     "StochasticCast",
+    "TransformerConv",
 ]

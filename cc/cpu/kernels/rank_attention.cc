@@ -2,6 +2,7 @@
 #include "cc/engine/rank_attention.h"
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"
+#include "cc/engine/typed_products.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/cpu/kernels/rank_attention.cc"
@@ -19,9 +20,9 @@ namespace {
 
 // The blocks one after another, each as Strips in the Accum type, and transposed if asked.
 template <class T>
-Accum<T>* PackBlocks(Device& device, const RankAttentionArgs& args, int64_t stride) {
+Accum<T>* PackBlocks(Device& device, const PairProducts& args, int64_t blocks, int64_t stride) {
   using A = Accum<T>;
-  const int64_t depth = args.x.cols, width = args.out.cols, rows = args.table.blocks() * depth;
+  const int64_t depth = args.x.cols, width = args.out.cols, rows = blocks * depth;
   A* packed = device.scratch().Allocate<A>(rows * stride);
   const auto columns = device.AllocatePerWorker<T>(width);
   device.ForEachRange(rows, stride, [&](int worker, int64_t begin, int64_t end) HWY_ATTR {
@@ -40,15 +41,15 @@ Accum<T>* PackBlocks(Device& device, const RankAttentionArgs& args, int64_t stri
 }
 
 template <class T>
-void MultiplyPairsOf(Device& device, const PairRuns& pairs, const RankAttentionArgs& args) {
+void MultiplyPairsOf(Device& device, const PairRuns& pairs, const PairProducts& args) {
   using A = Accum<T>;
   constexpr int64_t kCachedBytes = 1 << 17, kMaxBatch = 16 * kPanelRows;
   const int64_t depth = args.x.cols, width = args.out.cols, stride = RoundUp(width, kLanes<T>);
-  const int64_t blocks = args.table.blocks();
+  const int64_t blocks = pairs.blocks;
   const uint32_t* sources = args.transposed ? pairs.items : pairs.neighbours;
   const uint32_t* targets = args.transposed ? pairs.neighbours : pairs.items;
   const int64_t last_pair = int64_t{pairs.runs.starts[pairs.runs.count]} - 1;
-  A* packed = PackBlocks<T>(device, args, stride);
+  A* packed = PackBlocks<T>(device, args, blocks, stride);
   // A block that would leave the cache is read once for many pairs. Otherwise a batch is one panel,
   // whose product hides the wait for the next one's rows.
   const bool cached = depth * stride * sizeof(A) <= kCachedBytes;
@@ -87,7 +88,7 @@ void MultiplyPairsOf(Device& device, const PairRuns& pairs, const RankAttentionA
 
 // A task owns a band of one block's rows, and takes all the block's pairs in batches.
 template <class T>
-void SumOuterProductsOf(Device& device, const PairRuns& pairs, const RankBlocksGradArgs& args) {
+void SumOuterProductsOf(Device& device, const PairRuns& pairs, const OuterProducts& args) {
   using A = Accum<T>;
   constexpr int64_t kBandRows = 8 * kPanelRows, kBatch = 64;
   const int64_t features = args.x.cols, width = args.out.cols, stride = RoundUp(width, kLanes<T>);
@@ -96,7 +97,7 @@ void SumOuterProductsOf(Device& device, const PairRuns& pairs, const RankBlocksG
   const auto lefts = device.AllocatePerWorker<A>(kBatch * kBandRows);
   const auto rights = device.AllocatePerWorker<A>(kBatch * stride);
 
-  device.RunTasks(args.table.blocks() * bands, [&](int worker, int64_t task) HWY_ATTR {
+  device.RunTasks(pairs.blocks * bands, [&](int worker, int64_t task) HWY_ATTR {
     const int64_t block = task / bands, first_row = task % bands * kBandRows;
     const int64_t num_rows = std::min(kBandRows, features - first_row);
     A *sums = all_sums[worker], *left = lefts[worker];
@@ -132,12 +133,12 @@ void SumOuterProductsOf(Device& device, const PairRuns& pairs, const RankBlocksG
 
 }  // namespace
 
-void MultiplyPairs(Device& device, const PairRuns& pairs, const RankAttentionArgs& args) {
+void MultiplyPairs(Device& device, const PairRuns& pairs, const PairProducts& args) {
   VisitFloat(args.x.dtype,
              [&](auto element) { MultiplyPairsOf<decltype(element)>(device, pairs, args); });
 }
 
-void SumOuterProducts(Device& device, const PairRuns& pairs, const RankBlocksGradArgs& args) {
+void SumOuterProducts(Device& device, const PairRuns& pairs, const OuterProducts& args) {
   VisitFloat(args.x.dtype,
              [&](auto element) { SumOuterProductsOf<decltype(element)>(device, pairs, args); });
 }
@@ -148,16 +149,18 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tso::cpu {
 
-void MultiplyPairs(Device& device, const PairRuns& pairs, const RankAttentionArgs& args) {
+void MultiplyPairs(Device& device, const PairRuns& pairs, const PairProducts& args) {
   TSO_DISPATCH(MultiplyPairs)(device, pairs, args);
 }
 
-void SumOuterProducts(Device& device, const PairRuns& pairs, const RankBlocksGradArgs& args) {
+void SumOuterProducts(Device& device, const PairRuns& pairs, const OuterProducts& args) {
   TSO_DISPATCH(SumOuterProducts)(device, pairs, args);
 }
 
 const Implement<RankAttentionArgs> kRankAttention(engine::Run<HWY_NAMESPACE::kTileRows>);
 const Implement<RankBlocksGradArgs> kRankBlocksGrad(engine::Run);
+const Implement<TypedProductsArgs> kTypedProducts(engine::Run<HWY_NAMESPACE::kTileRows>);
+const Implement<TypedBlocksGradArgs> kTypedBlocksGrad(engine::Run);
 
 }  // namespace tso::cpu
 #endif

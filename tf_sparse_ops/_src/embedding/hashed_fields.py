@@ -8,7 +8,8 @@ import tensorflow as tf
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.embedding.bags import as_bags, as_ids, as_padding
 from tf_sparse_ops._src.embedding.hashed_bag import as_int64, hashed_embedding_bag
-from tf_sparse_ops._src.embedding.portable.hashing import GOLDEN_RATIO, seed_key
+from tf_sparse_ops._src.embedding.portable.hashing import seed_key
+from tf_sparse_ops._src.stock.words import GOLDEN_RATIO
 from tf_sparse_ops._src.types import TableLike, TensorLike
 
 

@@ -6,16 +6,16 @@ import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.dispatch import choose
-from tf_sparse_ops._src.graph.edges import num_receivers
+from tf_sparse_ops._src.graph.edges import as_edges, is_graph, num_receivers
 from tf_sparse_ops._src.graph.native import edge_softmax as native
 from tf_sparse_ops._src.graph.portable import edge_softmax as portable
-from tf_sparse_ops._src.graph.specs import Edges
+from tf_sparse_ops._src.graph.specs import Edges, EdgesLike
 from tf_sparse_ops._src.tensors import widen
 from tf_sparse_ops._src.types import TensorLike
 
 
 def edge_softmax(
-    scores: TensorLike, dst_index: TensorLike, out_size: TensorLike | None = None
+    scores: TensorLike, dst_index: EdgesLike, out_size: TensorLike | None = None
 ) -> tf.Tensor:
     """Normalises `scores` over the edges that end at each node. A score of -inf masks its edge.
 
@@ -24,12 +24,14 @@ def edge_softmax(
 
     Args:
         scores: `[E, ...]` floats. Each column is normalised alone.
-        dst_index: `[E]`: the node at which each edge ends.
+        dst_index: `[E]`: the node at which each edge ends. Or a `Graph`.
         out_size: The number of nodes, by default the largest index plus one.
 
     Returns:
         Shares with the shape and type of `scores`.
     """
+    if is_graph(dst_index):
+        return softmax_along(as_edges(dst_index), scores, out_size)[0]
     dst_index = arguments.as_indices("dst_index", dst_index)
     arguments.check_rank("dst_index", dst_index, 1)
     if out_size is None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
@@ -11,33 +13,24 @@ import tensorflow as tf
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.compat import is_about_to_cut_into_batches
 from tf_sparse_ops._src.graph.edge_softmax import softmax_along
-from tf_sparse_ops._src.graph.edges import grouped, listed_edges
+from tf_sparse_ops._src.graph.edges import as_edges, grouped, is_graph, listed_edges
 from tf_sparse_ops._src.graph.send_recv import send_along
 from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
 from tf_sparse_ops._src.graph.send_uv import send_uv_along
-from tf_sparse_ops._src.graph.specs import Edges
+from tf_sparse_ops._src.graph.specs import GraphArrays
+from tf_sparse_ops._src.stock.checks import require
+from tf_sparse_ops._src.stock.segments import numbers
+from tf_sparse_ops._src.tensors import num_rows
 from tf_sparse_ops._src.types import TensorLike
 
 
-# A NamedTuple is what Keras, `tf.function` and `tf.data` all look inside. The arrays are uint32,
-# since TensorFlow would keep int32 in host memory on a GPU.
-class _Arrays(NamedTuple):
-    src: tf.Tensor
-    src_starts: tf.Tensor
-    src_edges: tf.Tensor
-    src_neighbours: tf.Tensor
-    dst: tf.Tensor
-    dst_starts: tf.Tensor
-    dst_edges: tf.Tensor
-    dst_neighbours: tf.Tensor
-
-
-class Graph(_Arrays):
+class Graph(GraphArrays):
     """Edges, grouped once by both ends.
 
-    Its methods are the functions of the same names, without their sort. Edge data stays in the
-    order of the two lists. It can be built in, and passed to, `tf.function` and `tf.data`, and the
-    graph layers take it in place of the lists. Its fields are not public.
+    The graph functions and layers take it in place of two index lists, which spares them a sort.
+    Edge data stays in the order of those lists. It can be built in, and passed to, `tf.function`
+    and `tf.data`. `num_src`, `num_dst` and `num_edges` are int64 scalars, and its other fields are
+    not public.
 
     >>> graph = tso.Graph(src_index=[0, 2, 1], dst_index=[1, 1, 0], num_src=3)
     >>> graph.send_u_recv([1.0, 2.0, 4.0], "max").numpy()
@@ -86,6 +79,90 @@ class Graph(_Arrays):
             A `Graph` of symbolic tensors, for the graph layers and `keras.Model`.
         """
         return cls(*(keras.Input([], dtype="uint32", name=f"{name}_{i}") for i in cls._fields))
+
+    @property
+    def num_src(self) -> tf.Tensor:
+        return tf.convert_to_tensor(num_rows(self.src_starts) - 1, tf.int64)
+
+    @property
+    def num_dst(self) -> tf.Tensor:
+        return tf.convert_to_tensor(num_rows(self.dst_starts) - 1, tf.int64)
+
+    @property
+    def num_edges(self) -> tf.Tensor:
+        return tf.convert_to_tensor(num_rows(self.src), tf.int64)
+
+    def edges(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The two index lists, in the order in which they were given.
+
+        >>> [each.numpy().tolist() for each in tso.Graph([2, 0], [1, 1], 3).edges()]
+        [[2, 0], [1, 1]]
+
+        Returns:
+            `src_index` and `dst_index`, as int64.
+        """
+        return tf.cast(self.src, tf.int64), tf.cast(self.dst, tf.int64)
+
+    def in_degrees(self) -> tf.Tensor:
+        """How many edges end at each node.
+
+        >>> tso.Graph([2, 0], [1, 1], 3).in_degrees().numpy().tolist()
+        [0, 2, 0]
+
+        Returns:
+            int64 `[num_dst]`.
+        """
+        starts = tf.cast(self.dst_starts, tf.int64)
+        return starts[1:] - starts[:-1]
+
+    def out_degrees(self) -> tf.Tensor:
+        """How many edges start at each node.
+
+        >>> tso.Graph([2, 0], [1, 1], 3).out_degrees().numpy().tolist()
+        [1, 0, 1]
+
+        Returns:
+            int64 `[num_src]`.
+        """
+        return self.reversed().in_degrees()
+
+    def reversed(self) -> Graph:
+        """Turns every edge round, and keeps their order. It copies nothing.
+
+        >>> tso.Graph([2, 0], [1, 1], 3).reversed().edges()[0].numpy().tolist()
+        [1, 1]
+
+        Returns:
+            A `Graph`.
+        """
+        return Graph(*self[4:], *self[:4])
+
+    def undirected(self) -> Graph:
+        """Holds each pair of joined nodes once in each direction, and each loop once.
+
+        >>> int(tso.Graph([0, 0, 1, 2], [1, 1, 0, 2], 3).undirected().num_edges)
+        3
+
+        Returns:
+            A `Graph` whose edges are the distinct ones of this, and then those that were added.
+        """
+        (src, dst), nodes = self.edges(), self.num_src
+        with square(self, "`undirected`"):
+            pairs, _ = tf.unique(tf.concat([src * nodes + dst, dst * nodes + src], axis=0))
+        return Graph(pairs // nodes, pairs % nodes, nodes)
+
+    def with_self_loops(self) -> Graph:
+        """Drops any loops, and appends one for each node, or for each destination of a block.
+
+        >>> tso.Graph([1, 0], [1, 1], 2).with_self_loops().edges()[0].numpy().tolist()
+        [0, 0, 1]
+
+        Returns:
+            A `Graph`.
+        """
+        (src, dst), loops = self.edges(), numbers(tf.minimum(self.num_src, self.num_dst))
+        src, dst = (tf.concat([index[src != dst], loops], axis=0) for index in (src, dst))
+        return Graph(src, dst, self.num_src, self.num_dst)
 
     def send_u_recv(self, x: TensorLike, reduce_op: str = "sum", *, ties: str = "all") -> tf.Tensor:
         """`tso.send_u_recv` along these edges.
@@ -179,19 +256,32 @@ def _group(
 Graph.__signature__ = inspect.signature(_group).replace(return_annotation=Graph)  # type: ignore[attr-defined]
 
 
-def is_graph(value: Any) -> bool:
-    """A model that was loaded from a file hands a Graph on as a plain sequence."""
-    return (
-        isinstance(value, tuple | list)
-        and len(value) == len(Graph._fields)
-        and all(len(getattr(array, "shape", ())) == 1 for array in value)
+def as_graph(value: Graph | Sequence[tf.Tensor]) -> Graph:
+    """Restores the methods of a `Graph` that Keras or `tf.data` has handed on as a plain sequence.
+
+    >>> int(tso.as_graph(list(tso.Graph([0, 1], [1, 2], 3))).num_edges)
+    2
+
+    Args:
+        value: A `Graph`, or the sequence of its tensors.
+
+    Returns:
+        The `Graph`.
+    """
+    if not (isinstance(value, Graph) or is_graph(value)):
+        raise TypeError(f"`graph` must be a `tso.Graph`, but is {type(value).__name__}")
+    return Graph(
+        *(each if each.dtype == "uint32" else keras.ops.cast(each, "uint32") for each in value)
     )
 
 
-def as_edges(src_index: Any, dst_index: TensorLike | None = None) -> Edges:
-    """From two index lists, or from a Graph in place of both."""
-    if dst_index is not None and not isinstance(src_index, Graph):
-        return listed_edges(src_index, dst_index)
-    if dst_index is not None or not (isinstance(src_index, Graph) or is_graph(src_index)):
-        raise TypeError("Give either `src_index` and `dst_index`, or a `tso.Graph` in their place")
-    return Edges.of_graph([tf.cast(array, tf.uint32) for array in src_index])
+def square(graph: Graph, needed_by: str) -> AbstractContextManager[None]:
+    """What is computed inside this context waits for the check."""
+    sources, targets = num_rows(graph.src_starts) - 1, num_rows(graph.dst_starts) - 1
+    message = (
+        f"{needed_by} needs one set of nodes, but the graph has {{sources}} sources "
+        "and {targets} destinations"
+    )
+    if isinstance(sources, int) and isinstance(targets, int) and sources != targets:
+        raise ValueError(message.format(sources=sources, targets=targets))
+    return require(sources == targets, message, sources=sources, targets=targets)

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.dispatch import choose
-from tf_sparse_ops._src.graph.edges import listed_edges, num_receivers
+from tf_sparse_ops._src.graph.edges import as_edges, num_receivers, takes_graph
 from tf_sparse_ops._src.graph.native import send_recv as native
 from tf_sparse_ops._src.graph.portable import messages as portable
-from tf_sparse_ops._src.graph.specs import REDUCE_OPS, TIES, Edges
+from tf_sparse_ops._src.graph.specs import REDUCE_OPS, TIES, Edges, EdgesLike
 from tf_sparse_ops._src.types import TensorLike
 
 
@@ -32,8 +32,8 @@ class SendRecvDetails(NamedTuple):
 @overload
 def send_u_recv(
     x: TensorLike,
-    src_index: TensorLike,
-    dst_index: TensorLike,
+    src_index: EdgesLike,
+    dst_index: TensorLike | None = None,
     reduce_op: str = ...,
     out_size: TensorLike | None = ...,
     *,
@@ -43,18 +43,19 @@ def send_u_recv(
 @overload
 def send_u_recv(
     x: TensorLike,
-    src_index: TensorLike,
-    dst_index: TensorLike,
+    src_index: EdgesLike,
+    dst_index: TensorLike | None = None,
     reduce_op: str = ...,
     out_size: TensorLike | None = ...,
     *,
     ties: str = ...,
     return_details: Literal[True],
 ) -> tuple[tf.Tensor, SendRecvDetails]: ...
+@takes_graph
 def send_u_recv(
     x: TensorLike,
-    src_index: TensorLike,
-    dst_index: TensorLike,
+    src_index: EdgesLike,
+    dst_index: TensorLike | None = None,
     reduce_op: str = "sum",
     out_size: TensorLike | None = None,
     *,
@@ -70,10 +71,10 @@ def send_u_recv(
 
     Args:
         x: `[num_src, ...]`, a row for each sending node: floats, int32 or int64.
-        src_index: `[E]`: each edge's row of `x`. Edges come in any order and may repeat.
+        src_index: `[E]`: each edge's row of `x`. Or a `Graph`, in place of both lists.
         dst_index: `[E]`: each edge's row of the result.
         reduce_op: `"sum"`, `"mean"`, `"max"` or `"min"`.
-        out_size: The number of rows in the result, by default `len(x)`.
+        out_size: The number of rows in the result, by default a `Graph`'s, or else `len(x)`.
         ties: In max and min, whether `"all"` edges that equal the result take the full gradient,
             or `"split"` it equally.
         return_details: Whether to return a `SendRecvDetails` too.
@@ -81,15 +82,16 @@ def send_u_recv(
     Returns:
         `[out_size, ...]` in the type of `x`, or that and the details.
     """
-    edges = listed_edges(src_index, dst_index)
+    edges = as_edges(src_index, dst_index)
     output, dst_count = send_along(edges, x, reduce_op, out_size, ties, bool(return_details))
     return (output, SendRecvDetails(dst_count)) if return_details else output
 
 
+@takes_graph
 def graph_send_recv(
     x: TensorLike,
-    src_index: TensorLike,
-    dst_index: TensorLike,
+    src_index: EdgesLike,
+    dst_index: TensorLike | None = None,
     pool_type: str = "sum",
     out_size: TensorLike | None = None,
 ) -> tf.Tensor:
@@ -100,10 +102,10 @@ def graph_send_recv(
 
     Args:
         x: `[num_src, ...]`, a row for each sending node: floats, int32 or int64.
-        src_index: `[E]`: each edge's row of `x`.
+        src_index: `[E]`: each edge's row of `x`. Or a `Graph`, in place of both lists.
         dst_index: `[E]`: each edge's row of the result.
         pool_type: `"sum"`, `"mean"`, `"max"` or `"min"`.
-        out_size: The number of rows in the result, by default `len(x)`.
+        out_size: The number of rows in the result, by default a `Graph`'s, or else `len(x)`.
 
     Returns:
         `[out_size, ...]` in the type of `x`.

@@ -6,20 +6,21 @@ import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.dispatch import choose
-from tf_sparse_ops._src.graph.edges import listed_edges, num_receivers
+from tf_sparse_ops._src.graph.edges import as_edges, num_receivers, takes_graph
 from tf_sparse_ops._src.graph.native import messages as native
 from tf_sparse_ops._src.graph.operands import nodes_and_edges
 from tf_sparse_ops._src.graph.portable import messages as portable
 from tf_sparse_ops._src.graph.send_recv import checked_reduction
-from tf_sparse_ops._src.graph.specs import MESSAGE_OPS, Edges
+from tf_sparse_ops._src.graph.specs import MESSAGE_OPS, Edges, EdgesLike
 from tf_sparse_ops._src.types import TensorLike
 
 
+@takes_graph
 def send_ue_recv(
     x: TensorLike,
     y: TensorLike,
-    src_index: TensorLike,
-    dst_index: TensorLike,
+    src_index: EdgesLike,
+    dst_index: TensorLike | None = None,
     message_op: str = "add",
     reduce_op: str = "sum",
     out_size: TensorLike | None = None,
@@ -34,18 +35,18 @@ def send_ue_recv(
     Args:
         x: `[num_src, ...]` floats, a row for each sending node.
         y: `[E]`, or `[E, ...]` with the rank of `x`. Axes after the first broadcast.
-        src_index: `[E]`: each edge's row of `x`.
+        src_index: `[E]`: each edge's row of `x`. Or a `Graph`, in place of both lists.
         dst_index: `[E]`: each edge's row of the result.
         message_op: `"add"`, `"sub"`, `"mul"` or `"div"`.
         reduce_op: `"sum"`, `"mean"`, `"max"` or `"min"`.
-        out_size: The number of rows in the result, by default `len(x)`.
+        out_size: The number of rows in the result, by default a `Graph`'s, or else `len(x)`.
         ties: In max and min, whether `"all"` edges that equal the result take the full gradient,
             or `"split"` it equally.
 
     Returns:
         `[out_size, ...]`, where a row has the shape of a message.
     """
-    edges = listed_edges(src_index, dst_index)
+    edges = as_edges(src_index, dst_index)
     return send_ue_along(edges, x, y, message_op, reduce_op, out_size, ties)
 
 

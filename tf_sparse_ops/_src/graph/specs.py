@@ -1,12 +1,31 @@
 """What both forms of the graph ops take."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import tensorflow as tf
+
+from tf_sparse_ops._src.types import TensorLike
 
 REDUCE_OPS = ("sum", "mean", "max", "min")
 MESSAGE_OPS = ("add", "sub", "mul", "div")
 TIES = ("all", "split")
+
+
+# A NamedTuple is what Keras, `tf.function` and `tf.data` all look inside. The arrays are uint32,
+# since TensorFlow would keep int32 in host memory on a GPU.
+class GraphArrays(NamedTuple):
+    src: tf.Tensor
+    src_starts: tf.Tensor
+    src_edges: tf.Tensor
+    src_neighbours: tf.Tensor
+    dst: tf.Tensor
+    dst_starts: tf.Tensor
+    dst_edges: tf.Tensor
+    dst_neighbours: tf.Tensor
+
+
+EdgesLike: TypeAlias = TensorLike | GraphArrays
+"""An index list, or a `Graph`."""
 
 
 class Edges(NamedTuple):
@@ -26,3 +45,25 @@ class Edges(NamedTuple):
 
     def is_loop(self) -> tf.Tensor:
         return tf.equal(tf.cast(self.src_index, tf.int64), tf.cast(self.dst_index, tf.int64))
+
+
+class Attention(NamedTuple):
+    """The tensors of cc/core/attention.h, in one wide type."""
+
+    query: tf.Tensor
+    key: tf.Tensor
+    value: tf.Tensor
+    attention: tf.Tensor | None = None
+    bias: tf.Tensor | None = None
+    edge_key: tf.Tensor | None = None
+    edge_value: tf.Tensor | None = None
+    keep: tf.Tensor | None = None
+
+
+class Hop(NamedTuple):
+    """The sampled edges, with their ends as places among the nodes."""
+
+    src: tf.Tensor
+    dst: tf.Tensor
+    numbers: tf.Tensor
+    nodes_after: tf.Tensor

@@ -61,8 +61,9 @@ class DynamicTables:
         warnings.warn(
             "A dynamic table was called under a gradient tape without `training=True`, so it "
             "admits no id, and learns nothing of new ones. In a loop of your own, pass "
-            "`training=True`. `fit` passes it to a subclassed model only if that model's `call` has "
-            "a `training` argument. For gradients of a trained model, pass `training=False`.",
+            "`training=True`. `fit` passes it to a subclassed model only if that model's `call` "
+            "has a `training` argument. For gradients of a trained model, pass "
+            "`training=False`.",
             stacklevel=2,
         )
 

@@ -44,7 +44,7 @@ class StoredTable:
         self.spec = TableSpec(rows, config.dim, config.num_shards, mode, seed)
         """For a dynamic table, it describes the lookup of the rows that the map gives."""
 
-        self._initializer = _own_initializer(config.initializer)
+        self._whole_initializer = _own_initializer(config.initializer)
         self._spans = shard_spans(rows, config.num_shards)
         self._map: dict[str, keras.Variable] = {}
         with keras.name_scope(re.sub(r"[^A-Za-z0-9_.-]", "_", name) or "table"):
@@ -53,7 +53,7 @@ class StoredTable:
                 self._add_map(layer)
 
     def _initializer_of(self, shard: int) -> Any:
-        return initial_rows.for_shard(self._initializer, self._spans[shard], self.spec.rows)
+        return initial_rows.for_shard(self._whole_initializer, self._spans[shard], self.spec.rows)
 
     def _add_shard(self, layer: keras.Layer, shard: int) -> keras.Variable:
         initializer = initial_rows.in_place(self._initializer_of(shard))

@@ -3,10 +3,8 @@
 import tensorflow as tf
 
 from tf_sparse_ops._src.stock.segments import numbers
-from tf_sparse_ops._src.stock.words import high_half, low_half, word
+from tf_sparse_ops._src.stock.words import GOLDEN_RATIO, fold, high_half, low_half, scramble, word
 from tf_sparse_ops._src.tensors import Size
-
-GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
 def seed_key(seed: int) -> int:
@@ -23,14 +21,8 @@ def hashed_slots(ids: tf.Tensor, blocks: Size, rows: Size, hash: str, seed: int)
     if hash == "linear":
         total = i * word(9824516537) + j * word(57857966300227) + word(104729)
         return tf.cast(total % word(117130198221199) % rows, tf.int64)
-    z = i * word(GOLDEN_RATIO) + word(seed_key(seed))
-    z = _fold(z, 30) * word(0xBF58476D1CE4E5B9)
-    z = _fold(_fold(z, 27) * word(0x94D049BB133111EB), 31)
+    z = scramble(i * word(GOLDEN_RATIO) + word(seed_key(seed)))
     x = low_half(z + j * tf.bitwise.bitwise_or(high_half(z), word(1)))
-    x = low_half(_fold(x, 16) * word(0x85EBCA6B))
-    x = low_half(_fold(x, 13) * word(0xC2B2AE35))
+    x = low_half(fold(x, 16) * word(0x85EBCA6B))
+    x = low_half(fold(x, 13) * word(0xC2B2AE35))
     return tf.cast(high_half(x * rows + high_half(high_half(z) * rows)), tf.int64)
-
-
-def _fold(z: tf.Tensor, shift: int) -> tf.Tensor:
-    return tf.bitwise.bitwise_xor(z, tf.bitwise.right_shift(z, word(shift)))

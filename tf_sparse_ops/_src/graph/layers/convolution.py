@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias, Unpack
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, Unpack
 
 import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src.graph.layers.graph_layer import GraphLayer
+from tf_sparse_ops._src.graph.layers.nodes import is_pair, signals_first
 from tf_sparse_ops._src.kernel_layer import KernelLayer, weight_config
 from tf_sparse_ops._src.tensors import widen
 from tf_sparse_ops._src.types import (
@@ -18,11 +22,7 @@ from tf_sparse_ops._src.types import (
     LayerOptions,
     Regularizer,
     Shape,
-    TensorLike,
 )
-
-Features: TypeAlias = TensorLike | tuple[TensorLike, TensorLike]
-"""One set of nodes, or the sending and the receiving ones."""
 
 
 class ConvolutionOptions(LayerOptions, total=False):
@@ -34,16 +34,17 @@ class ConvolutionOptions(LayerOptions, total=False):
     bias_constraint: Constraint
 
 
-def as_pair(x: Any) -> tuple[TensorLike, TensorLike]:
-    return (x[0], x[1]) if is_pair(x) else (x, x)
+def checked_flag(name: str, value: bool) -> bool:
+    if value not in (False, True):
+        warnings.warn(
+            f"`{name}` should be True or False, but is {value!r}. Unlike PyG's, these layers take "
+            "no width of the input: write `GATConv(units, heads)`.",
+            stacklevel=4,
+        )
+    return value
 
 
-def is_pair(x_or_shape: Any) -> bool:
-    """Whether this is `(x_src, x_dst)`, or the shapes of those."""
-    return isinstance(x_or_shape, Sequence) and not isinstance(x_or_shape[0], int | None)
-
-
-class Convolution(KernelLayer):
+class Convolution(GraphLayer, KernelLayer):
     """A graph layer with kernels, a bias and an activation.
 
     Under mixed precision, only the matrix products are in the half type.
@@ -66,7 +67,7 @@ class Convolution(KernelLayer):
         super().__init__(**kwargs | {"autocast": False})
         self.units = arguments.integer("units", units, 1)
         self.activation = keras.activations.get(activation)
-        self.use_bias = use_bias
+        self.use_bias = checked_flag("use_bias", use_bias)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
         self.kernel_constraint = keras.constraints.get(kernel_constraint)
@@ -78,18 +79,13 @@ class Convolution(KernelLayer):
     def output_width(self) -> int:
         return self.units
 
-    def _feature_widths(self, x_shape: Any) -> tuple[int, int]:
-        """Of the sending and of the receiving nodes."""
-        at_src, at_dst = x_shape if is_pair(x_shape) else (x_shape, x_shape)
-        if any(len(shape) != 2 or shape[1] is None for shape in (at_src, at_dst)):
-            raise ValueError(f"`x` must have shape [nodes, F] with F known, but has {x_shape}")
-        return at_src[1], at_dst[1]
-
-    def _add_kernel(self, name: str, shape: tuple[int, int]) -> keras.Variable:
+    def _add_kernel(self, name: str, shape: tuple[int, ...]) -> keras.Variable:
         initializer = self.kernel_initializer
         if self.weights and isinstance(initializer, keras.Initializer):
             # An unseeded initializer would give two kernels of one shape the same values.
             initializer = initializer.clone()
+        if len(shape) == 3 and isinstance(initializer, keras.initializers.VarianceScaling):
+            initializer = _for_each_matrix(initializer)
         return self.add_weight(
             name=name,
             shape=shape,
@@ -99,29 +95,37 @@ class Convolution(KernelLayer):
             autocast=False,
         )
 
-    def _add_bias(self) -> None:
-        self.bias = None
-        if self.use_bias:
-            self.bias = self.add_weight(
-                name="bias",
-                shape=(self.output_width,),
-                initializer=self.bias_initializer,
-                regularizer=self.bias_regularizer,
-                constraint=self.bias_constraint,
-                autocast=False,
-            )
+    def _add_bias(self, name: str = "bias", width: int | None = None) -> keras.Variable | None:
+        if not self.use_bias:
+            return None
+        return self.add_weight(
+            name=name,
+            shape=(width or self.output_width,),
+            initializer=self.bias_initializer,
+            regularizer=self.bias_regularizer,
+            constraint=self.bias_constraint,
+            autocast=False,
+        )
 
-    def _project(self, x: TensorLike, kernel: keras.Variable) -> tf.Tensor:
-        x, kernel = (keras.ops.cast(factor, self.compute_dtype) for factor in (x, kernel))
-        return widen(keras.ops.matmul(x, kernel))
+    def _project(
+        self,
+        x: tf.Tensor | tf.SparseTensor,
+        kernel: keras.Variable,
+        bias: keras.Variable | None = None,
+    ) -> tf.Tensor:
+        if isinstance(x, tf.SparseTensor):  # TensorFlow would sum a half type in that type.
+            factor = widen(tf.cast(kernel, self.variable_dtype))
+            product = tf.sparse.sparse_dense_matmul(tf.cast(x, factor.dtype), factor)
+        else:
+            product = widen(tf.matmul(*(tf.cast(each, self.compute_dtype) for each in (x, kernel))))
+        return _with_bias(product, bias)
 
     def _finish(self, output: tf.Tensor) -> tf.Tensor:
-        if self.bias is not None:
-            output = tf.nn.bias_add(output, tf.cast(self.bias, output.dtype))
-        return self.activation(tf.cast(output, self.compute_dtype))
+        biased = signals_first(_with_bias(output, self.bias))
+        return self.activation(tf.cast(biased, self.compute_dtype))
 
     def compute_output_shape(self, x_shape: Any) -> Shape:
-        return (None, self.output_width)
+        return (*(x_shape[1] if is_pair(x_shape) else x_shape)[:-2], None, self.output_width)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -132,3 +136,13 @@ class Convolution(KernelLayer):
             **weight_config(self, "kernel"),
             **weight_config(self, "bias"),
         }
+
+
+def _with_bias(rows: tf.Tensor, bias: keras.Variable | None) -> tf.Tensor:
+    """On a GPU, the gradient of `bias_add` would not be deterministic."""
+    return rows if bias is None else rows + tf.cast(bias, rows.dtype)
+
+
+def _for_each_matrix(initializer: keras.Initializer) -> Callable[..., tf.Tensor]:
+    """Keras takes a first axis for a convolution's window, which multiplies both fans."""
+    return lambda shape, dtype: initializer(shape, dtype=dtype) * math.sqrt(shape[0])

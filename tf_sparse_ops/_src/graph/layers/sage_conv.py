@@ -7,16 +7,14 @@ from typing import Any, Unpack
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.graph.graph import Graph, as_edges
+from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.graph.layers.convolution import (
     Convolution,
     ConvolutionOptions,
-    Features,
-    as_pair,
 )
+from tf_sparse_ops._src.graph.layers.nodes import Features, Nodes, dense, feature_widths
 from tf_sparse_ops._src.graph.send_recv import send_along
 from tf_sparse_ops._src.kernel_layer import serializable
-from tf_sparse_ops._src.tensors import num_rows
 from tf_sparse_ops._src.types import Activation, TensorLike
 
 
@@ -36,7 +34,7 @@ class SAGEConv(Convolution):
         **kwargs: Also `Dense`'s initializers, regularizers and constraints.
 
     Call arguments:
-        x: `[nodes, F]`, or for a sampled block a pair `[num_src, F]` and `[num_dst, G]`.
+        x: `[nodes, F]`, dense or sparse, or `[B, nodes, F]`. Or a pair `(x_src, x_dst)`.
         src_index: `[E]`: where each edge starts. Or a `Graph`, in place of both lists.
         dst_index: `[E]`: where each edge ends.
 
@@ -58,21 +56,23 @@ class SAGEConv(Convolution):
         self.aggregator = arguments.choice("aggregator", aggregator, ("sum", "mean", "max"))
 
     def build(self, x_shape: Any) -> None:
-        src_width, dst_width = self._feature_widths(x_shape)
+        src_width, dst_width = feature_widths(x_shape)
         self.kernel = self._add_kernel("kernel", (src_width, self.units))
         self.root_kernel = self._add_kernel("root_kernel", (dst_width, self.units))
-        self._add_bias()
+        self.bias = self._add_bias()
 
     def call(
         self, x: Features, src_index: TensorLike | Graph, dst_index: TensorLike | None = None
     ) -> tf.Tensor:
-        x_src, x_dst = as_pair(x)
-        edges, own = as_edges(src_index, dst_index), self._project(x_dst, self.root_kernel)
+        nodes = Nodes.of(x, src_index, dst_index)
+        own = self._project(nodes.dst, self.root_kernel)
 
         def aggregate(rows: tf.Tensor) -> tf.Tensor:
-            return send_along(edges, rows, self.aggregator, num_rows(own), ties="split")[0]
+            return send_along(nodes.edges, rows, self.aggregator, nodes.num_dst, ties="split")[0]
 
         # A sum or a mean commutes with the product, so the narrower side travels.
-        if self.aggregator != "max" and self.units < self.kernel.shape[0]:
-            return self._finish(own + aggregate(self._project(x_src, self.kernel)))
-        return self._finish(own + self._project(aggregate(tf.cast(x_src, own.dtype)), self.kernel))
+        is_wide = self.units < self.kernel.shape[0] or isinstance(nodes.src, tf.SparseTensor)
+        if self.aggregator != "max" and is_wide:
+            return self._finish(own + aggregate(self._project(nodes.src, self.kernel)))
+        gathered = aggregate(tf.cast(dense(nodes.src), own.dtype))
+        return self._finish(own + self._project(gathered, self.kernel))

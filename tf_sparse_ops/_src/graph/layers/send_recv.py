@@ -7,8 +7,9 @@ from typing import Unpack
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.graph.edge_softmax import edge_softmax, softmax_along
-from tf_sparse_ops._src.graph.graph import Graph, as_edges, is_graph
+from tf_sparse_ops._src.graph.edge_softmax import edge_softmax
+from tf_sparse_ops._src.graph.edges import as_edges
+from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.graph.send_recv import send_along
 from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
 from tf_sparse_ops._src.graph.send_uv import UV_OPS, send_uv_along
@@ -191,8 +192,6 @@ class EdgeSoftmax(KernelLayer):
         *,
         out_size: TensorLike | None = None,
     ) -> tf.Tensor:
-        if is_graph(dst_index):
-            return softmax_along(as_edges(dst_index), scores, out_size)[0]
         return edge_softmax(scores, dst_index, out_size)
 
     def compute_output_shape(self, scores_shape: Shape) -> Shape:

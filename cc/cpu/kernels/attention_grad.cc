@@ -1,0 +1,159 @@
+// Attention's backward passes, which work the scores out again.
+#include "cc/cpu/device.h"
+#include "cc/cpu/simd/dispatch.h"
+#include "cc/engine/attention.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cc/cpu/kernels/attention_grad.cc"
+#include "hwy/foreach_target.h"
+
+#include "cc/cpu/kernels/links-inl.h"
+#include "cc/cpu/kernels/reduce-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tso::cpu::HWY_NAMESPACE {
+namespace {
+
+// For each head, the state has two sums in whole vectors. The first is the gradient of the node's
+// query or key. The second is that of `attention` at a destination, and of the value at a source.
+template <class A>
+class BackFold {
+ public:
+  using PerLink = typename LinkBatch<A>::PerLink;
+
+  explicit BackFold(const AttentionPass& pass)
+      : pass_(pass), a_(pass.args.attention), batch_(a_, pass.links) {}
+
+  static int64_t SecondSize(const AttentionPass& pass) {
+    const Attention& a = pass.args.attention;
+    return pass.links.at_src ? a.width : a.in.attention ? a.depth : 0;
+  }
+  static int64_t SecondStart(const AttentionPass& pass) {
+    return RoundUp(pass.args.attention.depth, kLanes<A>);
+  }
+  static int64_t Stride(const AttentionPass& pass) {
+    return SecondStart(pass) + RoundUp(SecondSize(pass), kLanes<A>);
+  }
+
+  HWY_NOINLINE void operator()(int64_t node, int64_t begin, int64_t end, A* state) {
+    const int64_t stride = Stride(pass_), second = SecondStart(pass_);
+    std::fill_n(state, a_.heads * stride, 0);
+    while (batch_.Take(node, begin, end)) {
+      batch_.Point(grad_, pass_.args.grad, batch_.dst, a_.width, pass_.links.at_src);
+      for (int64_t h = 0; h < a_.heads; ++h) {
+        Differentiate(h);
+        AddToScored(h, state + h * stride, state + h * stride + second);
+        if (pass_.links.at_src)
+          batch_.Accumulate(h, a_.width, weights_, Grad(), state + h * stride + second);
+      }
+    }
+  }
+
+  void Merge(const A* later, A* state) const { AddRow(later, state, a_.heads * Stride(pass_)); }
+
+ private:
+  HWY_INLINE auto Grad() const {
+    return [this](int k, int64_t col, auto lanes)
+               HWY_ATTR { return LoadWide(grad_.starts[k] + col, lanes); };
+  }
+
+  // Fills in the weights, and the gradients of the scores.
+  HWY_INLINE void Differentiate(int64_t head) {
+    const Tag<A> d;
+    PerLink dots, log_sums, totals, keep, direct;
+    batch_.Gather(pass_.args.log_sums, batch_.dst, head, log_sums);
+    batch_.Gather(pass_.totals, batch_.dst, head, totals);
+    if (a_.keep) batch_.Gather(a_.keep, batch_.number, head, keep);
+    if (pass_.args.shares_grad) batch_.Gather(pass_.args.shares_grad, batch_.number, head, direct);
+    batch_.Score(head);
+    batch_.Dots(
+        head, a_.width, Grad(), [&](auto... at) HWY_ATTR { return batch_.Value(at...); }, dots);
+    for (int k = 0; k < batch_.padded; k += kLanes<A>) {
+      const Vec<A> shift =
+          hn::IfThenZeroElse(log_sums.Load(k) == hn::Set(d, -INFINITY), log_sums.Load(k));
+      const Vec<A> shares = Exp<A>(batch_.scores.Load(k) - shift),
+                   kept = a_.keep ? keep.Load(k) : hn::Set(d, 1);
+      Vec<A> shares_grad = kept * dots.Load(k);
+      if (pass_.args.shares_grad) shares_grad += direct.Load(k);
+      weights_.Store(k, shares * kept);
+      scores_grad_.Store(k, shares * (shares_grad - totals.Load(k)));
+    }
+    if (pass_.scores_grad) batch_.Scatter(scores_grad_, head, pass_.scores_grad);
+    if (pass_.weights) batch_.Scatter(weights_, head, pass_.weights);
+  }
+
+  // The factor `attention` is left for the finish.
+  HWY_INLINE void AddToScored(int64_t head, A* of_own, A* of_attention) {
+    const Tag<A> d;
+    const bool at_src = pass_.links.at_src;
+    const auto add = [&](auto row, A* sums)
+                         HWY_ATTR { batch_.Accumulate(head, a_.depth, scores_grad_, row, sums); };
+    const auto summed = [&](auto... at)
+                            HWY_ATTR { return batch_.Query(at...) + batch_.Key(at...); };
+    if (batch_.HasScalarKeys()) {
+      Vec<A> slopes = hn::Zero(d), values = hn::Zero(d);
+      for (int k = 0; k < batch_.padded; k += kLanes<A>) {
+        const Vec<A> terms = scores_grad_.Load(k) * LeakySlope<A>(batch_.summed.Load(k));
+        slopes += terms;
+        values = hn::MulAdd(terms, batch_.summed.Load(k), values);
+      }
+      *of_own += hn::ReduceSum(d, slopes);
+      if (!at_src) *of_attention += hn::ReduceSum(d, values);
+    } else if (a_.in.attention) {
+      add([&](auto... at) HWY_ATTR { return LeakySlope<A>(summed(at...)); }, of_own);
+      if (!at_src)
+        add([&](auto... at) HWY_ATTR { return LeakyRelu<A>(summed(at...)); }, of_attention);
+    } else if (at_src) {
+      add([&](auto... at) HWY_ATTR { return batch_.Query(at...); }, of_own);
+    } else {
+      add([&](auto... at) HWY_ATTR { return batch_.Key(at...); }, of_own);
+    }
+  }
+
+  const AttentionPass& pass_;
+  const Attention& a_;
+  LinkBatch<A> batch_;
+  typename LinkBatch<A>::Rows grad_;
+  PerLink weights_, scores_grad_;
+};
+
+}  // namespace
+
+void AttendBack(Device& device, const AttentionPass& pass) {
+  const Attention& a = pass.args.attention;
+  Visit<float, double>(a.dtype, [&](auto element) {
+    using A = decltype(element);
+    const AttentionTensors<void*>& grads = pass.args.grads;
+    A* firsts = static_cast<A*>(pass.links.at_src ? grads.key : grads.query);
+    A* seconds = static_cast<A*>(pass.links.at_src ? grads.value : pass.attention_parts);
+    const A* attention = static_cast<const A*>(a.in.attention);
+    const int64_t stride = BackFold<A>::Stride(pass), start = BackFold<A>::SecondStart(pass),
+                  size = BackFold<A>::SecondSize(pass);
+    ReduceRuns<A>(
+        device, pass.links.runs, a.heads * stride, [&](int) HWY_ATTR { return BackFold<A>(pass); },
+        [&](int64_t node, A* state) HWY_ATTR {
+          for (int64_t h = 0, slice = node * a.heads; h < a.heads; ++h, ++slice, state += stride) {
+            for (int64_t c = 0; c < a.depth; ++c) {
+              firsts[slice * a.depth + c] =
+                  attention ? state[c] * attention[h * a.depth + c] : state[c];
+            }
+            if (size > 0) ConvertRow(state + start, seconds + slice * size, size);
+          }
+        });
+  });
+}
+
+}  // namespace tso::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tso::cpu {
+
+void AttendBack(Device& device, const AttentionPass& pass) {
+  TSO_DISPATCH(AttendBack)(device, pass);
+}
+
+const Implement<AttentionGradArgs> kAttentionGrad(engine::Run);
+
+}  // namespace tso::cpu
+#endif

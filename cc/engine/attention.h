@@ -1,0 +1,147 @@
+// Fused attention. A device supplies Attend, which leaves the scores in `shares`, and AttendBack.
+#pragma once
+
+#include "cc/core/attention.h"
+#include "cc/engine/edges.h"
+
+namespace tso::engine {
+
+// Queues the checks of one end's groups.
+template <class Device>
+LinksAtNodes LinksAt(Device& device, const Attention& a, bool at_src) {
+  const auto [from, to] = at_src ? a.edges.Reversed() : a.edges;
+  const Runs given = GivenRuns(device, to);
+  RequireInRange(device, "graph.neighbours", to.lists.neighbours, 0, from.num_nodes);
+  RequireInRange(device, "graph.edges", to.lists.edges, 0, a.edges.size());
+  const uint32_t loops = a.NumLinks() - a.edges.size();
+  const uint32_t* starts = Tabulate<uint32_t>(
+      device, given.count + 1,
+      [=] TSO_ON_DEVICE(int64_t node) { return given.starts[node] + Min<int64_t>(node, loops); });
+  return {{starts, given.count, a.NumLinks()},
+          Words(to.lists.neighbours),
+          Words(to.lists.edges),
+          at_src,
+          uint32_t(a.edges.size()),
+          loops,
+          a.self_loops};
+}
+
+// The two ends of a link, from its number.
+struct LinkEnds {
+  Indices src, dst;
+
+  TSO_HOST_DEVICE int64_t Src(int64_t link) const {
+    return link < src.size ? src[link] : link - src.size;
+  }
+  TSO_HOST_DEVICE int64_t Dst(int64_t link) const {
+    return link < dst.size ? dst[link] : link - dst.size;
+  }
+};
+
+template <class A, class Device>
+void Fill(Device& device, void* array, int64_t size, A value) {
+  device.ForEach(array ? size : 0,
+                 [=] TSO_ON_DEVICE(int64_t i) { static_cast<A*>(array)[i] = value; });
+}
+
+template <class A, class Device>
+void AttentionOf(Device& device, const AttentionArgs& args) {
+  const Attention& a = args.attention;
+  const LinksAtNodes links = LinksAt(device, a, /*at_src=*/false);
+  if (args.shares) RequireNodes(device, a.edges.to);
+  device.Confirm();
+  Fill(device, args.shares, a.NumLinks() * a.heads, -A(INFINITY));
+  Attend(device, args, links);
+
+  A* shares = static_cast<A*>(args.shares);
+  const A* log_sums = static_cast<const A*>(args.log_sums);
+  const LinkEnds ends{a.edges.from.index, a.edges.to.index};
+  const int64_t heads = a.heads;
+  device.ForEachCell(shares ? a.NumLinks() : 0, heads, [=] TSO_ON_DEVICE(int64_t link, int64_t h) {
+    A& share = shares[link * heads + h];
+    share = std::exp(share - FiniteShift(log_sums[ends.Dst(link) * heads + h]));
+  });
+}
+
+template <class Device>
+void Run(Device& device, const AttentionArgs& args) {
+  Visit<float, double>(args.attention.dtype,
+                       [&](auto element) { AttentionOf<decltype(element)>(device, args); });
+}
+
+template <class A, class Device>
+void EdgeDataGrads(Device& device, const AttentionPass& pass) {
+  const Attention a = pass.args.attention;
+  const LinkEnds ends{a.edges.from.index, a.edges.to.index};
+  const auto *scores_grad = static_cast<const A*>(pass.scores_grad),
+             *weights = static_cast<const A*>(pass.weights);
+  const auto* grad = static_cast<const A*>(pass.args.grad);
+  A* of_keys = static_cast<A*>(pass.args.grads.edge_key);
+  A* of_values = static_cast<A*>(pass.args.grads.edge_value);
+  const int64_t slices = a.NumLinks() * a.heads;
+  device.ForEachCell(of_keys ? slices : 0, a.depth, [=] TSO_ON_DEVICE(int64_t slice, int64_t c) {
+    const int64_t link = slice / a.heads, h = slice % a.heads, cell = slice * a.depth + c;
+    A slope = static_cast<const A*>(a.in.query)[(ends.Dst(link) * a.heads + h) * a.depth + c];
+    if (const A* attention = static_cast<const A*>(a.in.attention)) {
+      const A key = static_cast<const A*>(a.in.key)[(ends.Src(link) * a.heads + h) * a.depth + c] +
+                    static_cast<const A*>(a.in.edge_key)[cell];
+      slope = attention[h * a.depth + c] * LeakySlopeAt(slope + key);
+    }
+    of_keys[cell] = scores_grad[slice] * slope;
+  });
+  device.ForEachCell(of_values ? slices : 0, a.width, [=] TSO_ON_DEVICE(int64_t slice, int64_t c) {
+    const int64_t at_dst = ends.Dst(slice / a.heads) * a.heads + slice % a.heads;
+    of_values[slice * a.width + c] = weights[slice] * grad[at_dst * a.width + c];
+  });
+}
+
+template <class A, class Device>
+void AttentionGradOf(Device& device, const AttentionGradArgs& args) {
+  const Attention& a = args.attention;
+  const AttentionTensors<void*>& grads = args.grads;
+  const LinksAtNodes at_dst = LinksAt(device, a, /*at_src=*/false),
+                     at_src = LinksAt(device, a, /*at_src=*/true);
+  if (grads.edge_key || grads.edge_value) {
+    RequireNodes(device, a.edges.from);
+    RequireNodes(device, a.edges.to);
+  }
+  device.Confirm();
+
+  const int64_t num_dst = a.edges.to.num_nodes, slices = a.NumLinks() * a.heads, width = a.width;
+  const auto *out = static_cast<const A*>(args.out), *grad = static_cast<const A*>(args.grad);
+  const auto* shares_totals = static_cast<const A*>(args.shares_totals);
+  const A* totals = Tabulate<A>(device, num_dst * a.heads, [=] TSO_ON_DEVICE(int64_t slice) {
+    A total = shares_totals ? shares_totals[slice] : 0;
+    for (int64_t c = slice * width; c < (slice + 1) * width; ++c) total += grad[c] * out[c];
+    return total;
+  });
+  const auto scratch = [&](bool wanted, int64_t size) {
+    return wanted ? device.scratch().template Allocate<A>(size) : nullptr;
+  };
+  const int64_t row = a.heads * a.depth;
+  const AttentionPass first{args,
+                            at_dst,
+                            totals,
+                            scratch(a.in.attention, num_dst * row),
+                            grads.bias ? grads.bias : scratch(grads.edge_key, slices),
+                            scratch(grads.edge_value, slices)};
+  Fill(device, first.scores_grad, slices, A(0));
+  Fill(device, first.weights, slices, A(0));
+  AttendBack(device, first);
+  AttendBack(device, AttentionPass{args, at_src, totals});
+  EdgeDataGrads<A>(device, first);
+  if (!a.in.attention) return;
+  const uint32_t* one_run = device.Upload(std::vector<uint32_t>{0, uint32_t(num_dst)});
+  device.Reduce({{one_run, 1, num_dst},
+                 Iota(device, num_dst),
+                 {first.attention_parts, a.dtype, num_dst, row}},
+                Reduction::kSum, {grads.attention, a.dtype, 1, row});
+}
+
+template <class Device>
+void Run(Device& device, const AttentionGradArgs& args) {
+  Visit<float, double>(args.attention.dtype,
+                       [&](auto element) { AttentionGradOf<decltype(element)>(device, args); });
+}
+
+}  // namespace tso::engine

@@ -1,0 +1,187 @@
+// Attention as folds. Each thread owns a pack of one head's columns, and works out that head's
+// scores for itself: its neighbours in the team read the same lines, and none waits for another.
+#include "cc/engine/attention.h"
+#include "cuda/reduce.cuh"
+
+namespace tso::cuda {
+namespace {
+
+// One head of one link.
+template <class A>
+struct Slice {
+  const Attention& a;
+  int64_t head, at_src, at_dst, at_link;
+
+  __device__ Slice(const Attention& attention, Link link, int64_t h)
+      : a(attention),
+        head(h),
+        at_src(link.src * a.heads + h),
+        at_dst(link.dst * a.heads + h),
+        at_link(link.number * a.heads + h) {}
+
+  __device__ static A Read(const void* tensor, int64_t i, A if_absent = 0) {
+    return tensor ? static_cast<const A*>(tensor)[i] : if_absent;
+  }
+  __device__ A Query(int64_t c) const { return Read(a.in.query, at_dst * a.depth + c); }
+  __device__ A Key(int64_t c) const {
+    return Read(a.in.key, at_src * a.depth + c) + Read(a.in.edge_key, at_link * a.depth + c);
+  }
+  __device__ A Value(int64_t c) const {
+    return Read(a.in.value, at_src * a.width + c) + Read(a.in.edge_value, at_link * a.width + c);
+  }
+  __device__ A Keep() const { return Read(a.keep, at_link, 1); }
+
+  __device__ A Score() const {
+    A score = 0;
+    for (int64_t c = 0; c < a.depth; ++c) {
+      const A query = Query(c), key = Key(c);
+      score = a.in.attention ? std::fma(Read(a.in.attention, head * a.depth + c),
+                                        (query + key) * LeakySlopeAt(query + key), score)
+                             : std::fma(query, key, score);
+    }
+    return score + Read(a.in.bias, at_link);
+  }
+};
+
+// Both sums are relative to the largest score.
+template <class A, int kSize>
+struct AttendFold {
+  static constexpr int kPackSize = kSize;
+
+  struct State {
+    Pack<A, kSize> values;
+    A largest, sum;
+  };
+
+  AttentionArgs args;
+  LinksAtNodes links;
+
+  __device__ State Identity() const { return {Pack<A, kSize>::Filled(0), -A(INFINITY), 0}; }
+
+  __device__ State Load(int64_t node, int64_t entry, int64_t col) const {
+    const Attention& a = args.attention;
+    const Link link = links.At(node, entry);
+    if (!link.counts) return Identity();
+    const int64_t head = uint32_t(col) / uint32_t(a.width), c = col - head * a.width;
+    const Slice<A> slice(a, link, head);
+    State state{LoadWide<kSize>(static_cast<const A*>(a.in.value) + slice.at_src * a.width + c),
+                slice.Score(), 1};
+    for (int i = 0; i < kSize; ++i) {
+      state.values[i] += slice.Read(a.in.edge_value, slice.at_link * a.width + c + i);
+      state.values[i] *= slice.Keep();
+    }
+    if (args.shares && c == 0) static_cast<A*>(args.shares)[slice.at_link] = state.largest;
+    return state;
+  }
+
+  __device__ void Merge(State& state, const State& later) const {
+    const A largest = Max(state.largest, later.largest), shift = FiniteShift(largest);
+    const A own = std::exp(state.largest - shift), other = std::exp(later.largest - shift);
+    for (int i = 0; i < kSize; ++i)
+      state.values[i] = state.values[i] * own + later.values[i] * other;
+    state.sum = state.sum * own + later.sum * other;
+    state.largest = largest;
+  }
+};
+
+template <class A>
+struct StoreAttended {
+  A *out, *log_sums;
+  int64_t heads, width;
+
+  template <class State>
+  __device__ void operator()(int64_t node, int64_t col, const State& state) const {
+    StoreQuotient(state.values, state.sum, out + node * heads * width + col);
+    if (col % width == 0)
+      log_sums[node * heads + col / width] = state.largest + std::log(state.sum);
+  }
+};
+
+enum class GradOf { kQuery, kAttention, kKey, kValue };
+
+template <class A, int kSize>
+struct BackFold : PackFold<A, kSize, SumReducer> {
+  AttentionPass pass;
+  GradOf wanted;
+
+  __device__ Pack<A, kSize> Load(int64_t node, int64_t entry, int64_t col) const {
+    const Attention& a = pass.args.attention;
+    const Link link = pass.links.At(node, entry);
+    Pack<A, kSize> terms = this->Identity();
+    if (!link.counts) return terms;
+    const uint32_t size = wanted == GradOf::kValue ? a.width : a.depth;
+    const int64_t head = uint32_t(col) / size, c = col - head * size;
+    const Slice<A> slice(a, link, head);
+    const A share =
+        std::exp(slice.Score() - FiniteShift(slice.Read(pass.args.log_sums, slice.at_dst)));
+    const A* grad = static_cast<const A*>(pass.args.grad) + slice.at_dst * a.width;
+    if (wanted == GradOf::kValue) {
+      terms = LoadWide<kSize>(grad + c);
+      for (int i = 0; i < kSize; ++i) terms[i] *= share * slice.Keep();
+      return terms;
+    }
+    A dot = 0;
+    for (int64_t k = 0; k < a.width; ++k) dot = std::fma(grad[k], slice.Value(k), dot);
+    const A share_grad = slice.Keep() * dot + slice.Read(pass.args.shares_grad, slice.at_link);
+    const A score_grad = share * (share_grad - slice.Read(pass.totals, slice.at_dst));
+    if (wanted == GradOf::kQuery && c == 0) {
+      if (pass.scores_grad) static_cast<A*>(pass.scores_grad)[slice.at_link] = score_grad;
+      if (pass.weights) static_cast<A*>(pass.weights)[slice.at_link] = share * slice.Keep();
+    }
+    for (int i = 0; i < kSize; ++i) terms[i] = score_grad * Slope(slice, c + i);
+    return terms;
+  }
+
+  __device__ A Slope(const Slice<A>& slice, int64_t c) const {
+    const Attention& a = pass.args.attention;
+    const A query = slice.Query(c), key = slice.Key(c);
+    if (!a.in.attention) return wanted == GradOf::kQuery ? key : query;
+    return LeakySlopeAt(query + key) * (wanted == GradOf::kAttention
+                                            ? query + key
+                                            : slice.Read(a.in.attention, slice.head * a.depth + c));
+  }
+};
+
+}  // namespace
+
+void Attend(Device& device, const AttentionArgs& args, const LinksAtNodes& links) {
+  const Attention& a = args.attention;
+  CheckLimit("the number of heads times their width", a.heads * Max(a.width, a.depth));
+  Visit<float, double>(a.dtype, [&](auto element) {
+    using A = decltype(element);
+    VisitPackSize<A>({a.width}, {a.in.value, args.out}, [&](auto size) {
+      ReduceRuns(device, links.runs, a.heads * a.width,
+                 AttendFold<A, decltype(size)::value>{args, links},
+                 StoreAttended<A>{static_cast<A*>(args.out), static_cast<A*>(args.log_sums),
+                                  a.heads, a.width});
+    });
+  });
+}
+
+void AttendBack(Device& device, const AttentionPass& pass) {
+  const Attention& a = pass.args.attention;
+  const Runs& runs = pass.links.runs;
+  CheckLimit("the number of heads times their width", a.heads * Max(a.width, a.depth));
+  const auto reduce = [&](GradOf wanted, void* out, int64_t per_head) {
+    Visit<float, double>(a.dtype, [&](auto element) {
+      using A = decltype(element);
+      VisitPackSize<A>({per_head}, {pass.args.grad, out}, [&](auto size) {
+        ReduceRuns(device, runs, a.heads * per_head,
+                   BackFold<A, decltype(size)::value>{{}, pass, wanted},
+                   StoreRun<A>{runs, false, {out, a.dtype, runs.count, a.heads * per_head}});
+      });
+    });
+  };
+  if (pass.links.at_src) {
+    reduce(GradOf::kKey, pass.args.grads.key, a.depth);
+    reduce(GradOf::kValue, pass.args.grads.value, a.width);
+  } else {
+    reduce(GradOf::kQuery, pass.args.grads.query, a.depth);
+    if (a.in.attention) reduce(GradOf::kAttention, pass.attention_parts, a.depth);
+  }
+}
+
+const Implement<AttentionArgs> kAttention(engine::Run);
+const Implement<AttentionGradArgs> kAttentionGrad(engine::Run);
+
+}  // namespace tso::cuda

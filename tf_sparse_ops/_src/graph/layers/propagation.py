@@ -1,0 +1,75 @@
+"""The product with a normalised adjacency matrix, which GCN and LightGCN share."""
+
+import tensorflow as tf
+
+from tf_sparse_ops._src.graph.degrees import as_edge_weight, inverse_roots, weighted_degrees
+from tf_sparse_ops._src.graph.layers.nodes import Nodes, for_each_row
+from tf_sparse_ops._src.graph.send_recv import send_along
+from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
+from tf_sparse_ops._src.graph.specs import Edges
+from tf_sparse_ops._src.stock.checks import require
+from tf_sparse_ops._src.stock.segments import counts, numbers, take
+from tf_sparse_ops._src.tensors import Size, num_rows
+from tf_sparse_ops._src.types import TensorLike
+
+_ON_A_BLOCK = (
+    "A block of {sources} sources and {targets} destinations does not know its nodes' degrees. "
+    "Make the layer with `normalize=False`, and pass it `edge_weight` from `tso.gcn_weights`."
+)
+
+
+def propagate(
+    nodes: Nodes, rows: tf.Tensor, edge_weight: TensorLike | None, normalize: bool, self_loops: bool
+) -> tf.Tensor:
+    """`rows` are the sources'. Only a normalised product has self loops."""
+    edges, size = nodes.edges, nodes.num_dst
+    weights = (
+        None if edge_weight is None else tf.cast(as_edge_weight(edge_weight, edges), rows.dtype)
+    )
+    if not normalize:
+        return _adjacency_times(edges, weights, rows, size)
+    sources = num_rows(edges.src_groups[0]) - 1 if edges.src_groups else size
+    if isinstance(sources, int) and isinstance(size, int) and sources != size:
+        raise ValueError(_ON_A_BLOCK.format(sources=sources, targets=size))
+
+    with require(sources == size, _ON_A_BLOCK, sources=sources, targets=size):
+        # The loops are a term of their own, so that a Graph need not be grouped again.
+        loops = None
+        if self_loops:
+            weights, loops = _with_one_loop_each(edges, weights, size, rows.dtype)
+        degrees = _degrees(edges, weights, size, rows.dtype)
+    scale = for_each_row(inverse_roots(degrees if loops is None else degrees + loops), rows)
+    sums = _adjacency_times(edges, weights, scaled := scale * rows, size)
+    return scale * (sums if loops is None else sums + for_each_row(loops, rows) * scaled)
+
+
+def _adjacency_times(
+    edges: Edges, weights: tf.Tensor | None, rows: tf.Tensor, size: Size
+) -> tf.Tensor:
+    if weights is None:
+        return send_along(edges, rows, out_size=size)[0]
+    return send_ue_along(edges, rows, weights, "mul", out_size=size)
+
+
+def _degrees(edges: Edges, weights: tf.Tensor | None, size: Size, dtype: tf.DType) -> tf.Tensor:
+    if weights is not None:
+        return weighted_degrees(edges, weights, size)
+    if not edges.dst_groups:
+        return send_along(edges, tf.ones([size], dtype))[0]
+    starts = tf.cast(edges.dst_groups[0], tf.int64)
+    return tf.cast(starts[1:] - starts[:-1], dtype)
+
+
+def _with_one_loop_each(
+    edges: Edges, weights: tf.Tensor | None, size: Size, dtype: tf.DType
+) -> tuple[tf.Tensor | None, tf.Tensor]:
+    """Weights for the edges, and for extra loops, that add up to one loop a node."""
+    dst = tf.cast(edges.dst_index, tf.int64)
+    # A bad index is left for the op on all the edges, which can say where it stands.
+    looped = tf.where(edges.is_loop() & (dst >= 0) & (dst < size), dst, -1)
+    loops = tf.cast(counts(looped, size), dtype)
+    if weights is None:
+        return None, 1 - loops
+    places = numbers(num_rows(dst))
+    last = take(tf.math.unsorted_segment_max(places, looped, size), looped)
+    return tf.where(places >= last, weights, 0), tf.cast(loops == 0, dtype)
