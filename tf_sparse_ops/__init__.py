@@ -1,6 +1,7 @@
 """Fast, exact sparse ops for recommenders, click models and graph networks in Keras 3."""
 
 from tf_sparse_ops import callbacks, data, layers, optimizers
+from tf_sparse_ops._src import compat as _compat
 from tf_sparse_ops._src import old_modules as _old_modules
 from tf_sparse_ops._src.cast.functions import stochastic_cast, stochastic_cast_with_key
 from tf_sparse_ops._src.checkpoint import checkpoint
@@ -68,3 +69,4 @@ __all__ = [
 ]
 
 _old_modules.alias(__name__)
+_compat.keep_from_autograph(__name__)

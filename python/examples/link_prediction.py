@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 import tf_sparse_ops as tso
 from python.examples import program, triples
 
-STEPS = flags.DEFINE_integer("steps", 600, "Training steps.", 1)
+STEPS = flags.DEFINE_integer("steps", 1500, "Training steps.", 1)
 DIM = flags.DEFINE_integer("dim", 64, "The width of an entity's vector.", 1)
-DROPOUT = flags.DEFINE_float("dropout", 0.2, "The share of each vector to drop.", 0, 0.99)
+DROPOUT = flags.DEFINE_float("dropout", 0.3, "The share of each vector to drop.", 0, 0.99)
 SEED = flags.DEFINE_integer("seed", 0, "Seeds the initial weights and the batches.")
 BATCH_SIZE, BASES = 512, 16
 

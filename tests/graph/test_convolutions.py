@@ -205,6 +205,13 @@ def test_bad_input_is_named():
         layers.GraphPool()(x, tf.constant([1, 2]))
     with invalid("`sizes[1]` = -1 is not in"):
         layers.GraphPool()(x, tf.constant([4, -1, 1]))
+    (layer := layers.TransformerConv(2))(x, ring, edge_features=x)
+    with warns_once("built with `edge_features`, but is called without"):
+        layer(x, ring)
+    with invalid("the graph has 4 nodes, but `x` has 3 rows"):
+        layers.GCNConv(2)(x[:3], ring)
+    with raises(ValueError, "take no width of the input"):
+        layers.GCNConv(1433, 16)
     with warns_once("`concat` should be True or False, but is 8"):
         layers.GATConv(1433, 16, 8)
 

@@ -64,6 +64,8 @@ def test_each_graph_counts_alike_in_evaluate():
     model = keras.Model(inputs, layers.GraphPool()(x + layers.SendRecv()(x, graph), sizes))
     model.compile("sgd", "mse")
     assert model.evaluate(tso.data.batch_graphs(graphs, 1), verbose=0) == 0.5
+    unlabelled = tso.data.batch_graphs([(parts, None) for parts, _ in graphs], 1)
+    assert model.predict(unlabelled, verbose=0).shape == (2, 1)
 
 
 @pytest.mark.parametrize("convert", [list, as_data_set])

@@ -5,6 +5,7 @@ import json
 import sys
 from functools import partial
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -41,6 +42,20 @@ def results():
         yield f"weighted {reduce_op}", both_ways(weighted, heads, scores[:, :, None])
     yield "dot", both_ways(lambda x: graph.send_uv(x, x, "dot"), heads)
     yield "softmax", both_ways(graph.edge_softmax, scores)
+    yield (
+        "attention",
+        both_ways(lambda x, b: tso.graph_attention(x, x, x, graph, bias=b), heads, scores),
+    )
+    tables = {"a": tso.Table(3000, 19, ids="dynamic", admit_after=2), "b": tso.Table(5000, 4)}
+    keras.utils.set_random_seed(0)
+    layer = tso.layers.EmbeddingCollection(tables, concat=True)
+    with tf.GradientTape() as tape:
+        output = layer(
+            dict.fromkeys(tables, tf.RaggedTensor.from_row_starts(skewed, offsets)), training=True
+        )
+    grads = tape.gradient(output, layer.trainable_weights, normal(rng, output.shape, tf.float32))
+    tso.optimizers.Adam(0.1).apply(grads, layer.trainable_weights)
+    yield "collection", [output, *(weight.value for weight in layer.weights)]
     for shape in ([1000], [1000, 4], [500_000, 4]):
         pool = normal(rng, shape, tf.float32)
         yield (
@@ -103,7 +118,7 @@ def test_one_two_and_five_threads_give_the_same_bits(device):
     one, two, five = (
         json.loads(run_python(__file__, threads, device).stdout) for threads in (1, 2, 5)
     )
-    assert len(one) == 25
+    assert len(one) == 27
     assert one == two == five
 
 

@@ -3,7 +3,6 @@
 import inspect
 import re
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -87,16 +86,24 @@ def test_a_loaded_saved_model_has_gradients(tmp_path):
     np.testing.assert_array_equal(*gradients)
 
 
-def test_autograph_converts_the_functions_that_annotate_a_local():
-    """It warns about one that it has to move into a branch."""
-    modules = [module for name, module in sys.modules.items() if name.startswith("tf_sparse_ops.")]
-    annotating = [
-        function
-        for module in modules
-        for _, function in inspect.getmembers(module, inspect.isfunction)
-        if function.__module__ == module.__name__
-        and re.search(r"^ +\w+: .+ = .*[^,]$", inspect.getsource(function), re.MULTILINE)
-    ]
-    assert annotating
-    for function in annotating:
-        tf.autograph.to_graph(function)
+def test_autograph_leaves_the_package_as_it_is():
+    """Converting it would cost seconds at a model's first step, and warn where that fails."""
+    converted = []
+
+    def ids():
+        yield 1
+        converted.extend(frame.filename for frame in inspect.stack()[1:])
+
+    class Ids:
+        def __array__(self, dtype=None, copy=None):
+            return np.array([list(ids())])
+
+    @tf.function
+    def model():
+        return tso.embedding_bag(tf.ones([3, 2]), Ids())
+
+    model()
+    ours = [name for name in converted if "/_src/" in name]
+    generated = [name for name in converted if "__autograph_generated" in name]
+    assert ours
+    assert len(set(generated)) == 1  # The model alone.

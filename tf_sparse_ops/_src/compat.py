@@ -57,6 +57,15 @@ _require_set_by(f"{_VARIABLES}:BaseResourceVariable.__init__", "_unique_id")
 _require_set_by("tensorflow.python.eager.backprop:_MockOp.__init__", "skip_input_indices")
 
 
+_autograph_config = _find("tensorflow.python.autograph.core.config")
+_require_members("tensorflow.python.autograph.core:config", "CONVERSION_RULES", "DoNotConvert")
+
+
+def keep_from_autograph(package: str) -> None:
+    """Our functions need no conversion, and AutoGraph warns of the newer syntax in them."""
+    _autograph_config.CONVERSION_RULES += (_autograph_config.DoNotConvert(package),)
+
+
 def is_branch_for_xla() -> bool:
     """Whether this is a branch or a loop's body, in a function that XLA will compile."""
     graph = tf.compat.v1.get_default_graph()

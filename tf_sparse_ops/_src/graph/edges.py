@@ -33,7 +33,11 @@ def as_edges(src_index: Any, dst_index: TensorLike | None = None) -> Edges:
     if dst_index is not None and not isinstance(src_index, GraphArrays):
         return listed_edges(src_index, dst_index)
     if dst_index is not None or not is_graph(src_index):
-        raise TypeError("Give either `src_index` and `dst_index`, or a `tso.Graph` in their place")
+        raise TypeError(
+            "Give either `src_index` and `dst_index`, or a `tso.Graph` in their place. For PyG's "
+            "`[2, E]` array, write `*edge_index`. A layer takes edge data by keyword, as in "
+            "`edge_weight=`."
+        )
     return Edges.of_graph([tf.cast(array, tf.uint32) for array in src_index])
 
 

@@ -14,7 +14,7 @@ from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.stock.checks import require
 from tf_sparse_ops._src.types import TensorLike
 
-LabelledGraph: TypeAlias = tuple[Sequence[TensorLike], TensorLike]
+LabelledGraph: TypeAlias = tuple[Sequence[TensorLike], TensorLike | None]
 _PARTS = "x", "src", "dst", "edge_features"
 _SHUFFLED_AT_ONCE = 10_000
 
@@ -37,6 +37,7 @@ def batch_graphs(
     Args:
         graphs: A list or data set of `((x, src, dst), label)`, or of
             `((x, src, dst, edge_features), label)`. Each graph numbers its own nodes from 0.
+            For `predict`, the labels may be `None`.
         batch_size: The graphs in a batch. The last may have fewer.
         shuffle: Whether each epoch takes the graphs in a new order. A data set is shuffled 10,000
             at a time.
@@ -59,7 +60,9 @@ def batch_graphs(
         numbers = tf.data.Dataset.range(len(graphs))
         numbers = numbers.shuffle(len(graphs), seed) if shuffle else numbers
         batches = numbers.batch(batch_size).map(
-            lambda chosen: tf.nest.map_structure(lambda part: tf.gather(part, chosen), whole)
+            lambda chosen: tf.nest.map_structure(
+                lambda part: None if part is None else tf.gather(part, chosen), whole
+            )
         )
     return batches.map(lambda parts, labels: _joined(parts, labels, node_labels)).prefetch(2)
 
@@ -83,6 +86,8 @@ def _stacked(graphs: Sequence[LabelledGraph], node_labels: bool) -> tuple[Any, A
             )
     all_parts, labels = zip(*graphs, strict=True)
     parts = tuple(map(_ragged, _PARTS, zip(*all_parts, strict=True)))
+    if all(label is None for label in labels):
+        return parts, None
     if node_labels:
         return parts, _ragged("label", labels)
     return parts, _ragged("label", [np.asarray(label)[None] for label in labels]).values
@@ -105,12 +110,12 @@ def _ragged(name: str, given: Sequence[TensorLike]) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_row_lengths(values, [len(array) for array in arrays])
 
 
-def _joined(parts: Sequence[Any], labels: Any, node_labels: bool) -> tuple[Any, tf.Tensor]:
+def _joined(parts: Sequence[Any], labels: Any, node_labels: bool) -> tuple[Any, ...]:
     x, src, dst, *features = map(_as_ragged, parts)
     checked = {"dst": (dst, src, "edges")}
     if features:
         checked["edge_features"] = features[0], src, "edges"
-    if node_labels:
+    if node_labels and labels is not None:
         checked["label"] = (labels := _as_ragged(labels)), x, "nodes"
     with contextlib.ExitStack() as checks:
         for name, (part, like, what) in checked.items():
@@ -118,7 +123,8 @@ def _joined(parts: Sequence[Any], labels: Any, node_labels: bool) -> tuple[Any, 
         graph = Graph(_shifted("src", src, x), _shifted("dst", dst, x), x.row_splits[-1])
     if isinstance(labels, tf.RaggedTensor):
         labels = labels.values if node_labels else labels.to_tensor()
-    return (x.row_lengths(), x.values, graph, *(each.values for each in features)), labels
+    inputs = x.row_lengths(), x.values, graph, *(each.values for each in features)
+    return (inputs,) if labels is None else (inputs, labels)
 
 
 def _as_ragged(part: tf.Tensor | tf.RaggedTensor) -> tf.RaggedTensor:

@@ -13,7 +13,7 @@ def as_matrix(x: tf.Tensor) -> tf.Tensor:
     width = x.shape[1:].num_elements()
     if width is None:
         width = tf.reduce_prod(tf.shape(x, tf.int64)[1:])
-    return tf.reshape(x, [num_rows(x), width])
+    return x if x.shape.rank == 2 else tf.reshape(x, [num_rows(x), width])
 
 
 def with_rows_like(matrix: tf.Tensor, x: tf.Tensor) -> tf.Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, TypeAlias, Unpack
 
 import keras
@@ -67,6 +68,11 @@ class AttentionConvolution(Convolution, SeededLayer):
 
     def _edge_rows(self, nodes: Nodes, edge_features: TensorLike | None) -> tf.Tensor | None:
         if edge_features is None:
+            if self.edge_kernel is not None:
+                warnings.warn(
+                    f"'{self.name}' was built with `edge_features`, but is called without",
+                    stacklevel=2,
+                )
             return None
         if self.edge_kernel is None:
             raise ValueError(

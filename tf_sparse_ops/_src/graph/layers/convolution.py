@@ -24,6 +24,8 @@ from tf_sparse_ops._src.types import (
     Shape,
 )
 
+_NO_INPUT_WIDTH = "Unlike PyG's, these layers take no width of the input: `units` comes first."
+
 
 class ConvolutionOptions(LayerOptions, total=False):
     kernel_initializer: Initializer
@@ -37,8 +39,7 @@ class ConvolutionOptions(LayerOptions, total=False):
 def checked_flag(name: str, value: bool) -> bool:
     if value not in (False, True):
         warnings.warn(
-            f"`{name}` should be True or False, but is {value!r}. Unlike PyG's, these layers take "
-            "no width of the input: write `GATConv(units, heads)`.",
+            f"`{name}` should be True or False, but is {value!r}. {_NO_INPUT_WIDTH}",
             stacklevel=4,
         )
     return value
@@ -66,6 +67,8 @@ class Convolution(GraphLayer, KernelLayer):
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
         self.units = arguments.integer("units", units, 1)
+        if isinstance(activation, int):
+            raise ValueError(f"`activation` = {activation} is no function. {_NO_INPUT_WIDTH}")
         self.activation = keras.activations.get(activation)
         self.use_bias = checked_flag("use_bias", use_bias)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)

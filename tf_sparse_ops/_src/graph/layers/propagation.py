@@ -32,7 +32,11 @@ def propagate(
     if isinstance(sources, int) and isinstance(size, int) and sources != size:
         raise ValueError(_ON_A_BLOCK.format(sources=sources, targets=size))
 
-    with require(sources == size, _ON_A_BLOCK, sources=sources, targets=size):
+    mismatch = "the graph has {nodes} nodes, but `x` has {rows} rows"
+    with (
+        require(sources == size, _ON_A_BLOCK, sources=sources, targets=size),
+        require(num_rows(rows) == size, mismatch, nodes=size, rows=num_rows(rows)),
+    ):
         # The loops are a term of their own, so that a Graph need not be grouped again.
         loops = None
         if self_loops:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import tensorflow as tf
 
 from tf_sparse_ops._src.cast.portable import round_by_chance
+from tf_sparse_ops._src.compat import is_traced_for_xla
 from tf_sparse_ops._src.gradients import Gradient
 from tf_sparse_ops._src.optim.portable.rules import RULES
 from tf_sparse_ops._src.optim.specs import Step
@@ -83,9 +84,11 @@ class _Rows(NamedTuple):
             return cls(None, widen(_by_row(with_shape("grad", grad, _shape_of(var)))))
         shape = _shape_of(var)
         indices = checked_index("indices", as_list("indices", grad.indices), shape[0])
-        values = with_shape(
-            "grad", grad.values, tf.concat([[num_rows(indices)], shape[1:]], axis=0)
-        )
+        values = grad.values
+        # XLA cannot raise, nor reshape the rows of a branch, which it counts only as it runs.
+        if not is_traced_for_xla():
+            wanted = tf.concat([[num_rows(indices)], shape[1:]], axis=0)
+            values = with_shape("grad", values, wanted)
         first = first_equal(indices)
         return cls(
             indices, tf.gather(sums(widen(as_matrix(values)), first, num_rows(first)), first)
@@ -106,7 +109,10 @@ class _Rows(NamedTuple):
         if self.indices is None:
             variable.assign(tf.reshape(rows, shape))
         else:
-            rows = tf.reshape(rows, tf.concat([[num_rows(rows)], shape[1:]], axis=0))
+            if variable.shape.rank == 1:
+                rows = tf.squeeze(rows, axis=1)
+            elif variable.shape.rank != 2:
+                rows = tf.reshape(rows, tf.concat([[num_rows(rows)], shape[1:]], axis=0))
             variable.scatter_update(tf.IndexedSlices(rows, self.indices))
 
 
@@ -117,4 +123,6 @@ def _shape_of(variable: tf.Variable) -> tf.Tensor:
 
 
 def _by_row(values: tf.Tensor) -> tf.Tensor:
+    if values.shape.rank == 1:
+        return tf.expand_dims(values, 1)
     return tf.reshape(values, [1, 1]) if values.shape.rank == 0 else as_matrix(values)
