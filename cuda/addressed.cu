@@ -1,6 +1,6 @@
 // Sums from the rows of many matrices into the rows of many others. Teams are sized for the widest
 // row, and the threads past the end of a narrower one do nothing.
-#include "cuda/reduce.cuh"
+#include "cuda/addressed.cuh"
 
 namespace tso::cuda {
 namespace {
@@ -13,27 +13,6 @@ struct AddressedFold : PackFold<T, kSize, SumReducer> {
     if (col >= rows.widths[run]) return this->Identity();
     return this->Weighted(LoadWide<kSize>(static_cast<const T*>(rows.rows[entry]) + col),
                           rows.weights, entry);
-  }
-};
-
-struct StoreAddressed {
-  const uint32_t* widths;
-  AddressedSums out;
-
-  template <class A, int kSize>
-  __device__ void operator()(int64_t run, int64_t col, const Pack<A, kSize>& sum) const {
-    if (col >= widths[run]) return;
-    const A divisor = out.divisors ? static_cast<const A*>(out.divisors)[run] : 1;
-    void* row = out.rows[run];
-    if constexpr (std::is_same_v<A, float>) {
-      if (out.dtype == DType::kFloat16) {
-        return StoreQuotient(sum, divisor, static_cast<Float16*>(row) + col);
-      }
-      if (out.dtype == DType::kBFloat16) {
-        return StoreQuotient(sum, divisor, static_cast<BFloat16*>(row) + col);
-      }
-    }
-    StoreQuotient(sum, divisor, static_cast<A*>(row) + col);
   }
 };
 

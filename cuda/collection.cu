@@ -4,8 +4,9 @@
 
 namespace tso::cuda {
 
-// In hashed_bag.cu.
+// In hashed_bag.cu and packed.cu.
 void MaxBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags);
+void SumPacked(Device& device, const AddressedRows& rows, int bits, const AddressedSums& sums);
 
 const Implement<LookupFeaturesArgs> kLookupFeatures(engine::Run);
 const Implement<FeaturesGradArgs> kFeaturesGrad(engine::Run);

@@ -13,6 +13,11 @@ from tf_sparse_ops._src.embedding.hashed_bag import (
     hashed_embedding_bag,
     hashed_positions,
 )
+from tf_sparse_ops._src.embedding.quantized import (
+    dequantize_table,
+    quantize_table,
+    quantized_embedding_bag,
+)
 from tf_sparse_ops._src.export import export_portable
 from tf_sparse_ops._src.graph.attention import graph_attention
 from tf_sparse_ops._src.graph.degrees import gcn_weights
@@ -45,6 +50,7 @@ __all__ = [
     "callbacks",
     "checkpoint",
     "data",
+    "dequantize_table",
     "edge_softmax",
     "embedding_bag",
     "export_portable",
@@ -57,6 +63,8 @@ __all__ = [
     "make_rank_offset",
     "optimizers",
     "portable",
+    "quantize_table",
+    "quantized_embedding_bag",
     "rank_attention",
     "sample_neighbors",
     "sample_non_edges",

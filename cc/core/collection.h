@@ -1,7 +1,7 @@
 // Many features that look ids up in many tables.
 #pragma once
 
-#include "cc/core/hashed_bag.h"
+#include "cc/core/packed.h"
 
 namespace tso {
 
@@ -48,6 +48,11 @@ struct Collection {
   std::vector<CollectionTable> tables;
   DType table_type = DType::kFloat32;
   DType vector_type = DType::kFloat32;  // With the same Accum type.
+  int bits = 0;  // Unless this is 0, the tables are packed, and unpack to float32.
+
+  int64_t RowBytes(int64_t dim) const {
+    return bits ? PackedRowBytes(bits, dim) : dim * FloatBytes(table_type);
+  }
 };
 
 struct LookupFeaturesArgs {

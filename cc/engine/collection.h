@@ -1,5 +1,5 @@
 // The lookups of a collection, as one reduction of addressed rows.
-// A device supplies MaxBags, as for a plain bag.
+// A device supplies MaxBags and SumPacked, as for the plain and the packed bag.
 #pragma once
 
 #include "cc/engine/feature_bags.h"
@@ -57,8 +57,8 @@ void LookUp(Device& device, const Collection& collection) {
 
   // An id with no row reads zeros, which spares the sum a branch.
   const RowBounds bounds = BoundsOf(collection);
-  const void* zeros =
-      Tabulate<T>(device, bounds.max_width, [] TSO_ON_DEVICE(int64_t) { return T{}; });
+  const void* zeros = Tabulate<char>(device, collection.RowBytes(bounds.max_width),
+                                     [] TSO_ON_DEVICE(int64_t) { return 0; });
   const uint32_t *keys = placed.keys, no_key = placed.no_key;
   auto* rows = device.scratch().template Allocate<const void*>(placed.ids.total());
   A* weights =
@@ -71,7 +71,10 @@ void LookUp(Device& device, const Collection& collection) {
         if (weights) weights[entry] = reads && f.weights ? static_cast<const A*>(f.weights)[i] : 1;
       });
   const AddressedSums out{bags.vectors, collection.vector_type, bags.divisors};
-  device.Reduce({bags.runs, rows, bags.widths, collection.table_type, bounds, weights}, out);
+  const AddressedRows addressed{bags.runs, rows,   bags.widths, collection.table_type,
+                                bounds,    weights};
+  if (collection.bits) return SumPacked(device, addressed, collection.bits, out);
+  device.Reduce(addressed, out);
   for (const PlacedFeature& f : placed.on_host) {
     if (f.combiner == Combiner::kMax) LookUpLargest<T>(device, placed, f, bags, out, bounds);
   }

@@ -48,7 +48,7 @@ PlacedCollection Place(Device& device, const Collection& collection) {
     const CollectionTable& table = collection.tables[f.table];
     const int num_shards = table.shards.size();
     const ConstMatrix bytes{table.shards[0].data, DType::kUInt8, table.hash.rows(),
-                            table.dim * FloatBytes(collection.table_type)};
+                            collection.RowBytes(table.dim)};
     placed.on_host.push_back(
         {f, table.hash, table.skips_unknown, table.frozen, table.dim, first_keys[f.table],
          placed.ids.Append(f.ids.values.size), placed.bags.Append(f.NumBags()),

@@ -33,19 +33,25 @@ class CollectionKernel : public Kernel {
 };
 
 class LookupFeatures : public CollectionKernel {
-  using CollectionKernel::CollectionKernel;
+ public:
+  explicit LookupFeatures(Construction* c) : CollectionKernel(c), bits_(Attr<int>(c, "bits")) {}
 
+ private:
   void Run(Call& call) const override {
     ShapedCollection collection = Read(call);
+    collection.bits = bits_;
+    Check(!bits_ || (table_type_ == tensorflow::DT_FLOAT && num_max_ == 0),
+          "with `bits`, `T` must be float32, and no combiner may be \"max\"");
     const int num_masks = collection.concat ? 0 : collection.Count(Combiner::kSingle);
     CheckCount("masks", num_outputs() - num_vectors_ - num_max_, num_masks);
-    const ReadableInput shards(call, "tables", table_type_);
+    const ReadableInput shards(call, "tables", bits_ ? tensorflow::DT_UINT8 : table_type_);
     auto next_shard = shards.tensors().begin();
     for (CollectionTable& table : collection.tables) {
       for (size_t s = 0; s < table.shards.size(); ++s) {
         const int64_t end =
             s + 1 < table.shards.size() ? table.shards[s + 1].first_row : table.hash.rows();
-        const TensorShape shape = ShapeOf({end - table.shards[s].first_row, table.dim});
+        const int64_t width = bits_ ? collection.RowBytes(table.dim) : table.dim;
+        const TensorShape shape = ShapeOf({end - table.shards[s].first_row, width});
         table.shards[s].data = CheckShape("tables", **next_shard++, shape).data();
       }
     }
@@ -67,6 +73,8 @@ class LookupFeatures : public CollectionKernel {
     }
     call.backend().Run(LookupFeaturesArgs{std::move(collection)});
   }
+
+  int bits_;
 };
 
 class LookupFeaturesGrad : public CollectionKernel {

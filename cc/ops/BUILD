@@ -5,6 +5,9 @@ one_unit_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = ["//tf_sparse_ops:__pkg__"],
-    deps = ["@tensorflow//:framework"],
+    deps = [
+        "//cc/core",
+        "@tensorflow//:framework",
+    ],
     alwayslink = True,
 )

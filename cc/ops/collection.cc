@@ -120,7 +120,8 @@ absl::Status FeatureRowsShape(InferenceContext* c) {
 }
 
 // `tables` are the shards of each table in turn. `vectors` has a tensor for each feature, or with
-// `concat` one for all. Without `concat`, each feature of combiner "single" has a mask.
+// `concat` one for all. Without `concat`, each feature of combiner "single" has a mask. Unless
+// `bits` is 0, the tables are packed.
 REGISTER_OP("Tso>LookupFeatures")
     .Input("tables: num_shards * resource")
     .TSO_FEATURES.Output("vectors: num_vectors * Tvectors")
@@ -132,6 +133,7 @@ REGISTER_OP("Tso>LookupFeatures")
     .Attr("num_vectors: int >= 1")
     .Attr("num_masks: int >= 0")
     .Attr("num_max: int >= 0")
+    .Attr("bits: int = 0")
     .SetShapeFn(LookupFeaturesShape);
 
 // The gradient of each shard, with its rows unique and in order. A frozen table's has none.

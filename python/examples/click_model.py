@@ -82,10 +82,3 @@ def auc(model: keras.Model, held_out: tf.data.Dataset) -> float:
     for features, clicks in held_out:
         metric.update_state(clicks, model(features))
     return float(metric.result())
-
-
-def table_bytes(model: keras.Model) -> int:
-    """A dynamic table's map and counts are part of it."""
-    layers = [layer for layer in model.layers if layer.name in ("vectors", "weights", "dynamic")]
-    tables = tf.nest.flatten([layer.weights or layer.embeddings for layer in layers])
-    return sum(table.shape.num_elements() * tf.as_dtype(table.dtype).size for table in tables)

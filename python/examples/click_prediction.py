@@ -9,7 +9,6 @@ import os
 import statistics
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import keras
@@ -17,7 +16,7 @@ import tensorflow as tf
 from absl import app, flags, logging
 
 import tf_sparse_ops as tso
-from python.examples import click_model, cluster, criteo, program
+from python.examples import click_model, cluster, criteo, deployment, program
 
 # For the stock tables, and for ours.
 OPTIMIZERS = {
@@ -57,34 +56,8 @@ class Progress(keras.callbacks.Callback):
         logging.info("  epoch %d of %d: loss %.4f", epoch + 1, self.params["epochs"], logs["loss"])
 
 
-class Int8Fields(keras.layers.Layer):
-    """Serves a trained `HashedFields` from an int8 copy of its pool."""
-
-    def __init__(self, trained: tso.layers.HashedFields) -> None:
-        super().__init__(name=trained.name)
-        self.dim, self.seed = trained.output_dim, trained.seed
-        pool = tf.cast(trained.embeddings.value, tf.float32)
-        self.scale = tf.reduce_max(tf.abs(pool)) / 127
-        self.embeddings = tso.stochastic_cast(pool / self.scale, tf.int8, seed=[SEED.value, 0])
-
-    def call(self, ids: tf.Tensor) -> tf.Tensor:
-        positions = [
-            tso.hashed_positions(self.embeddings.shape, field, dim=self.dim, seed=self.seed + f)
-            for f, field in enumerate(tf.unstack(ids, axis=1))
-        ]
-        levels = tf.gather(tf.reshape(self.embeddings, [-1]), tf.stack(positions, axis=1))
-        return tf.cast(levels, tf.float32) * self.scale
-
-
-def with_int8_tables(model: keras.Model) -> keras.Model:
-    def swap(layer: keras.layers.Layer) -> keras.layers.Layer:
-        return Int8Fields(layer) if isinstance(layer, tso.layers.HashedFields) else layer
-
-    return keras.models.clone_model(model, clone_function=swap)
-
-
 def score(name: str, model: keras.Model, held_out: tf.data.Dataset) -> str:
-    auc, size = click_model.auc(model, held_out), click_model.table_bytes(model)
+    auc, size = click_model.auc(model, held_out), deployment.table_bytes(model)
     return f"{name:<24} AUC {auc:.4f}   tables {size:>11,} bytes"
 
 
@@ -149,15 +122,15 @@ def on_one_machine(path: Path) -> None:
     model = hashed_model()
     report.append(train_and_score("hashed", model, train, held_out))
 
-    with TemporaryDirectory() as folder:
-        model.save(Path(folder, "clicks.keras"))
-        reloaded = keras.saving.load_model(Path(folder, "clicks.keras"))
-    report.append(score("hashed, reloaded", reloaded, held_out))
-    report.append(score("hashed, served as int8", with_int8_tables(reloaded), held_out))
+    report.append(score("hashed, reloaded", deployment.reloaded(model), held_out))
+    report += [score(f"hashed, {mode}", m, held_out) for mode, m in deployment.quantized(model)]
 
     tables = click_model.dynamic_tables(ROWS.value, DIM.value, ADMIT_AFTER.value)
     dynamic = click_model.wide_and_deep(tables, OPTIMIZERS[OPTIMIZER.value][1], SEED.value)
     report.append(train_and_score("dynamic ids", dynamic, train, held_out))
+    report += [
+        score(f"dynamic ids, {mode}", m, held_out) for mode, m in deployment.quantized(dynamic)
+    ]
     print("\n".join(report))
 
 

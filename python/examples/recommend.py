@@ -15,7 +15,7 @@ from absl import flags, logging
 from numpy.typing import NDArray
 
 import tf_sparse_ops as tso
-from python.examples import program, ratings
+from python.examples import deployment, program, ratings
 
 CAPACITY = flags.DEFINE_integer("capacity", 4096, "The most items that get a vector.", 1)
 DIM = flags.DEFINE_integer("dim", 64, "The width of an item's vector.", 1)
@@ -124,17 +124,19 @@ def main(path: Path) -> None:
         np.searchsorted(catalogue, np.delete(test.items, test.ends)), minlength=len(catalogue)
     )
     print(f"{'popularity':<20} recall at {TOP}: {recall(lambda _: counts, test, catalogue):.4f}")
-    with TemporaryDirectory() as folder:
-        model.save(Path(folder, "towers.keras"))
-        reloaded = keras.saving.load_model(Path(folder, "towers.keras"))
-        tso.export_portable(reloaded, Path(folder, "served"))
-        served = tf.saved_model.load(Path(folder, "served"))
-    for name, call in ("two towers", model), ("reloaded", reloaded), ("served", served.serve):
 
-        def score(history: tf.RaggedTensor, call: Any = call) -> Any:
-            return call({"history": history, "candidates": tf.constant(catalogue)})
+    def report(name: str, model: keras.Model, call: Callable[..., Any]) -> None:
+        ids = tf.constant(catalogue)
+        score = recall(lambda seen: call({"history": seen, "candidates": ids}), test, catalogue)
+        size = deployment.table_bytes(model)
+        print(f"{name:<20} recall at {TOP}: {score:.4f}   tables {size:>9,} bytes")
 
-        print(f"{name:<20} recall at {TOP}: {recall(score, test, catalogue):.4f}")
+    report("two towers", model, model)
+    for name, copy in ("float32", deployment.reloaded(model)), *deployment.quantized(model):
+        with TemporaryDirectory() as folder:
+            tso.export_portable(copy, folder)
+            served = tf.saved_model.load(folder)
+        report(f"served as {name}", copy, served.serve)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from absl import flags
 from matplotlib.figure import Figure
 
 import tf_sparse_ops as tso
-from python.examples import click_model, criteo, program
+from python.examples import click_model, criteo, deployment, program
 
 SEEDS = flags.DEFINE_integer("seeds", 5, "How many times to train each model.", 1)
 DIVISORS = flags.DEFINE_list("divisors", "1,10,100,1000", "Of the full vocabulary's bytes.")
@@ -46,7 +46,7 @@ def main(path: Path) -> None:
             model = click_model.wide_and_deep(tables, tso.optimizers.RowwiseAdagrad, seed)
             model.fit(train.repeat(), steps_per_epoch=steps * EPOCHS, shuffle=False, verbose=0)
             scores.append(click_model.auc(model, held_out))
-        size, mean = click_model.table_bytes(model), float(np.mean(scores))
+        size, mean = deployment.table_bytes(model), float(np.mean(scores))
         print(f"{name:<38}{size:>11,} bytes   AUC {mean:.4f} +- {np.std(scores):.4f}", flush=True)
         return size, mean
 

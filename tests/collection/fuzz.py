@@ -6,11 +6,14 @@ import numpy as np
 import tensorflow as tf
 
 from tests.collection import reference
+from tests.embedding.fuzz_packed import tame_values
+from tests.embedding.reference import packed
 from tests.fuzz.draw import HALVES, Draw
 
 COMBINERS, MODES = ["sum", "mean", "sqrtn", "max", "single"], ["index", "index_or_skip", "hash"]
 _SIZES, _FLAGS = [-1, 0, 1, 2, 5, 2**40], [False, True]
 CHOICES = {
+    "bits": [0, 4, 8, 16],
     "combiners": COMBINERS,
     "table_ids": MODES,
     **dict.fromkeys(["concat", "padded", "ragged", "weighted", "table_frozen"], _FLAGS),
@@ -78,9 +81,13 @@ class Calls(Draw):
         return call | {"T": tf.as_dtype(self.dtype)}, tables, vectors
 
     def lookup_features(self):
+        if bits := self.one_of([0, 0, 4, 8]):
+            self.dtype = self.wide = np.float32
         call, tables, vectors = self._typed()
+        bits *= "max" not in call["combiners"]
         return call | {
-            "tables": tables,
+            "bits": bits,
+            "tables": [packed(table, bits) for table in tables] if bits else tables,
             "Tvectors": tf.as_dtype(vectors),
             "num_vectors": 1 if call["concat"] else len(call["ids"]),
             "num_masks": 0 if call["concat"] else call["combiners"].count("single"),
@@ -128,8 +135,10 @@ def _cuts(call):
     return np.cumsum([0, *call["table_shards"]])
 
 
-def lookup_features(tables, **call):
+def lookup_features(tables, bits=0, **call):
     wholes = [np.concatenate(tables[a:b]) for a, b in itertools.pairwise(_cuts(call))]
+    if bits:
+        wholes = list(map(tame_values, wholes, itertools.repeat(bits), call["table_dims"]))
     vectors, masks, max_indices = [], [], []
     for table, combiner, weights, bags, shape in _each_feature(call):
         found = reference.look_up(wholes[table], bags, weights, combiner)

@@ -60,3 +60,29 @@ def hashed_bag(pool, ids, offsets, upstream, combiner, weights=None, padding_id=
                 np.add.at(grad, at, share / divisor * upstream[bag])
             out[bag] /= divisor
     return out, grad.reshape(pool.shape), details
+
+
+def unpacked(packed, bits, dim=None):
+    """The values of a packed table, and each row's scale and bias, in float64."""
+    packed = np.asarray(packed)
+    assert packed.shape[1] >= bits
+    factors = packed[:, -bits:].copy().view("<f4" if bits == 8 else "<f2").astype(np.float64)
+    codes = packed[:, :-bits]
+    if bits == 4:
+        codes = np.stack([codes % 16, codes // 16], axis=2).reshape(len(codes), 2 * codes.shape[1])
+    scale, bias = factors[:, :1], factors[:, 1:]
+    return codes[:, :dim] * scale + bias, scale, bias
+
+
+def packed(table, bits):
+    table, factor = np.asarray(table, np.float32), np.float32 if bits == 8 else np.float16
+    rows = []
+    for row in table:
+        low, high = (row.min(), row.max()) if row.size else (np.float32(0),) * 2
+        bias = np.float32(factor(low))
+        scale = np.float32(factor((high - bias) / np.float32(2**bits - 1)) or bits == 4)
+        codes = np.clip(np.rint((row - bias) / (scale or np.inf)), 0, 2**bits - 1).astype(np.uint8)
+        if bits == 4:
+            codes = codes[0::2] + 16 * np.append(codes, np.uint8([0] * (len(row) % 2)))[1::2]
+        rows.append([*codes, *np.array([scale, bias], factor).view(np.uint8)])
+    return np.array(rows, np.uint8).reshape(len(table), -(-table.shape[1] * bits // 8) + bits)

@@ -35,6 +35,7 @@ CALLS = {
     "sparse": lambda a, b: tso.embedding_bag(
         X, tf.SparseTensor([[0, 0], [0, 1], [1, 0], [1, 1]], a, [2, 2])
     ),
+    "packed": lambda a, b: tso.quantized_embedding_bag(tso.quantize_table(X), a, b),
     "hashed": lambda a, b: tso.hashed_embedding_bag(X, a, b, dim=5, padding_id=a[0]),
     "fields": fields,
     "send": lambda a, b: tso.send_u_recv(X, a, b, out_size=a[0]),

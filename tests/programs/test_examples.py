@@ -12,11 +12,11 @@ LINE = "\t".join(["1", "3", "", "-1", *["0"] * 10, "68fd1e64", "", *["0a"] * 24]
 
 @pytest.mark.slow
 def test_click_prediction_learns_generated_data_and_says_so():
-    out, (stock, hashed, reloaded, int8, dynamic) = run_example("click_prediction")
+    out, (stock, hashed, reloaded, int8, int4, dynamic, *packed) = run_example("click_prediction")
     assert "generated" in out
     assert min(stock, hashed, dynamic) > 0.75
     assert reloaded == hashed
-    assert int8 == pytest.approx(hashed, abs=0.005)
+    assert [int8, int4, *packed] == pytest.approx([hashed] * 2 + [dynamic] * 2, abs=0.005)
 
 
 def test_node_classification_learns_generated_data_and_says_so():
@@ -58,9 +58,10 @@ def test_rank_attention_beats_the_same_model_without_it():
 @pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["mean", "gru"])
 def test_two_towers_beat_popularity_on_generated_data_and_survive_their_files(encoder):
-    out, (popularity, *towers) = run_example("recommend", f"--encoder={encoder}")
+    out, (popularity, trained, served, *packed) = run_example("recommend", f"--encoder={encoder}")
     assert "generated" in out
-    assert min(towers) == max(towers) > 2 * popularity
+    assert served == trained > 2 * popularity
+    assert packed == pytest.approx([trained] * 2, abs=0.03)
 
 
 @pytest.mark.parametrize(

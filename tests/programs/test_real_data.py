@@ -10,18 +10,21 @@ pytestmark = pytest.mark.slow
 
 
 def test_hashed_tables_match_a_full_vocabulary_on_criteo(shared):
-    _, (stock, hashed, reloaded, int8, dynamic) = run_example(
+    _, (stock, hashed, reloaded, int8, int4, dynamic, *packed) = run_example(
         "click_prediction", shared / "data/criteo_10k.tsv"
     )
     assert min(stock, dynamic) > 0.72
     assert hashed == pytest.approx(stock, abs=0.01)
     assert reloaded == hashed
-    assert int8 == pytest.approx(hashed, abs=0.002)
+    assert [int8, int4, *packed] == pytest.approx([hashed] * 2 + [dynamic] * 2, abs=0.002)
 
 
 def test_two_towers_double_the_recall_of_popularity_on_movielens(shared):
-    _, (popularity, *towers) = run_example("recommend", shared / "data/movielens_100k.npz")
-    assert min(towers) == max(towers) > 0.18 > 2 * popularity
+    _, (popularity, trained, served, *packed) = run_example(
+        "recommend", shared / "data/movielens_100k.npz"
+    )
+    assert served == trained > 0.18 > 2 * popularity
+    assert packed == pytest.approx([trained] * 2, abs=0.02)
 
 
 def test_ratings_are_predicted_as_well_with_dynamic_ids_as_with_plain_ones(shared):
@@ -54,3 +57,12 @@ def test_residual_graphsage_nears_its_published_score_on_tolokers(shared):
         "node_classification", "--model=sage", "--seeds=2", shared / "data/tolokers.npz"
     )
     assert auc >= 0.815
+
+
+@pytest.mark.parametrize(
+    ("example", "data", "least"),
+    [("molecules", "mutag", 84), ("sampled_nodes", "cora", 85), ("link_prediction", "umls", 0.85)],
+)
+def test_a_graph_model_nears_the_score_of_a_hand_written_one(shared, example, data, least):
+    _, (baseline, score) = run_example(example, shared / f"data/{data}.npz")
+    assert score > least > baseline

@@ -1,9 +1,10 @@
 """Every private name of TensorFlow and Keras that the package uses, checked at import."""
 
 import contextlib
+import inspect
 import pkgutil
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -139,6 +140,14 @@ def add_to_variables(owner: keras.Layer | keras.Optimizer, variable: keras.Varia
     owner._track_variable(variable)
 
 
+def remove_from_variables(layer: keras.Layer, variable: keras.Variable) -> None:
+    """Checkpoints forget it too."""
+    layer._untrack_variable(variable)
+    for name, child in list(layer._trackable_children().items()):
+        if child is variable:
+            layer._delete_tracking(name)
+
+
 def add_to_checkpoints(layer: keras.Layer, variable: keras.Variable, name: str) -> None:
     layer._track_trackable(variable, name)
 
@@ -172,6 +181,48 @@ class HostVariable(keras.Variable):
         if self._beside is None:
             return contextlib.nullcontext()
         return strategy.extended.colocate_vars_with(self._beside.value)
+
+
+_require_members("keras:Layer", "_untrack_variable", "_delete_tracking", "_check_quantize_args")
+_require_members("keras:Layer", "_own_dtype_policy")
+_require_set_by("keras:Layer.__init__", "_is_quantized")
+_require_set_by("keras:Layer._lock_state", "_tracker")
+_quantize_model = inspect.unwrap(keras.Model.quantize).__code__
+
+
+class LayerWithOwnQuantization(keras.Layer):
+    def _mode_of_policy(self) -> str | None:
+        mode: str | None = self._own_dtype_policy.quantization_mode
+        return mode
+
+    def _check_can_quantize(self, mode: str) -> None:
+        self._check_quantize_args(mode, "float32")
+
+    def _note_quantized(self) -> None:
+        self._is_quantized = True
+
+    @contextlib.contextmanager
+    def _open_to_new_variables(self) -> Iterator[None]:
+        self._tracker.unlock()
+        try:
+            with tf.init_scope():
+                yield
+        finally:
+            self._tracker.lock()
+
+
+def drop_optimizers_of(variables: Sequence[keras.Variable]) -> None:
+    """In the model whose `quantize` is running. They would keep and save these and their state."""
+    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code is _quantize_model)
+    dropped = set(map(id, variables))
+    for layer in (each for frame in frames for each in all_layers_of(frame.f_locals["self"])):
+        optimizer = getattr(layer, "optimizer", None) if isinstance(layer, keras.Model) else None
+        if optimizer is not None and (
+            not optimizer.built or dropped & set(map(id, trained_by(optimizer)))
+        ):
+            layer._delete_tracking("optimizer")
+            layer.optimizer = None
+            vars(layer).pop("_compile_config", None)  # Keras cannot load one with no optimizer.
 
 
 class LayerWithHiddenState(keras.Layer):

@@ -59,6 +59,26 @@ class AddressedFold {
   int64_t last_entry_;
 };
 
+template <class A>
+struct StoreAddressed {
+  const uint32_t* widths;
+  AddressedSums out;
+
+  HWY_INLINE void operator()(int64_t run, A* sums) const {
+    if constexpr (std::is_same_v<A, float>) {
+      if (out.dtype == DType::kFloat16) return Store<Float16>(run, sums);
+      if (out.dtype == DType::kBFloat16) return Store<BFloat16>(run, sums);
+    }
+    Store<A>(run, sums);
+  }
+
+  template <class T>
+  HWY_INLINE void Store(int64_t run, A* sums) const {
+    const A divisor = out.divisors ? static_cast<const A*>(out.divisors)[run] : 1;
+    StoreQuotient(sums, divisor, static_cast<T*>(out.rows[run]), widths[run]);
+  }
+};
+
 template <class T, class Finish>
 void SumAddressed(Device& device, const AddressedRows& rows, Finish finish) {
   ReduceRuns<Accum<T>>(

@@ -13,19 +13,8 @@ namespace tso::cpu::HWY_NAMESPACE {
 
 void Reduce(Device& device, const AddressedRows& rows, const AddressedSums& out) {
   VisitFloat(rows.dtype, [&](auto element) {
-    using A = Accum<decltype(element)>;
-    SumAddressed<decltype(element)>(device, rows, [=](int64_t run, A* sums) HWY_ATTR {
-      const A divisor = out.divisors ? static_cast<const A*>(out.divisors)[run] : 1;
-      const auto store = [&](auto stored) HWY_ATTR {
-        StoreQuotient(sums, divisor, static_cast<decltype(stored)*>(out.rows[run]),
-                      rows.widths[run]);
-      };
-      if constexpr (std::is_same_v<A, float>) {
-        if (out.dtype == DType::kFloat16) return store(Float16{});
-        if (out.dtype == DType::kBFloat16) return store(BFloat16{});
-      }
-      store(A{});
-    });
+    using T = decltype(element);
+    SumAddressed<T>(device, rows, StoreAddressed<Accum<T>>{rows.widths, out});
   });
 }
 

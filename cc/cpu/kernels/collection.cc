@@ -4,8 +4,9 @@
 
 namespace tso::cpu {
 
-// In hashed_bag.cc.
+// In hashed_bag.cc and packed.cc.
 void MaxBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags);
+void SumPacked(Device& device, const AddressedRows& rows, int bits, const AddressedSums& sums);
 
 const Implement<LookupFeaturesArgs> kLookupFeatures(engine::Run);
 const Implement<FeaturesGradArgs> kFeaturesGrad(engine::Run);

@@ -9,10 +9,12 @@ import tensorflow as tf
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.collection.native import lookup as native
 from tf_sparse_ops._src.collection.portable import lookup as portable
-from tf_sparse_ops._src.collection.specs import Features
+from tf_sparse_ops._src.collection.specs import Features, TableSpec
 from tf_sparse_ops._src.compat import local_copy, watched_handle
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.embedding.native import lookup as native_bags
+from tf_sparse_ops._src.embedding.packed_table import PackedTable
+from tf_sparse_ops._src.embedding.specs import Packing
 from tf_sparse_ops._src.embedding.table import Table
 from tf_sparse_ops._src.stock.segments import as_matrix
 from tf_sparse_ops._src.tensors import ensure_shape
@@ -29,8 +31,10 @@ class Results(NamedTuple):
 
 def lookup_features(call: Features, tables: Sequence[Shards], dtype: tf.DType) -> Results:
     places_of: dict[Hashable, list[int]] = {}
+    packed_maxima = {f.table for f in call.features if f.combiner == "max" and call.tables[0].bits}
     for place, shards in enumerate(tables):
-        places_of.setdefault(choose(native=_kind(shards), portable=None), []).append(place)
+        kind = None if place in packed_maxima else choose(native=_kind(shards), portable=None)
+        places_of.setdefault(kind, []).append(place)
     if len(places_of) == 1 and None not in places_of:
         return _together(call, tables, dtype)
 
@@ -60,6 +64,12 @@ def checks_of(call: Features) -> list[tf.Tensor | tf.Operation]:
     return choose(native.check_features, portable.check_features)(call)
 
 
+def _as_table(spec: TableSpec, shards: Shards) -> Table | PackedTable:
+    if spec.bits:
+        return PackedTable.of(shards[0], Packing(spec.bits), spec.dim)
+    return Table.of("table", list(shards), ranks=(2,))
+
+
 def _batch_sizes_of(call: Features) -> Features:
     return call._replace(tables=[table._replace(ids="index_or_skip") for table in call.tables])
 
@@ -75,7 +85,7 @@ def _kind(shards: Shards) -> Hashable:
 
 def _together(call: Features, tables: Sequence[Shards], dtype: tf.DType) -> Results:
     handles = [watched_handle(arguments.unwrap(shard)) for shards in tables for shard in shards]
-    table_dtype = tf.as_dtype(tables[0][0].dtype)
+    table_dtype = tf.float32 if call.tables[0].bits else tf.as_dtype(tables[0][0].dtype)
     sums_alike = (table_dtype == tf.float64) == (dtype == tf.float64)
     vectors, masks = native.lookup_features(
         call, handles, table_dtype, dtype if sums_alike else table_dtype
@@ -86,7 +96,7 @@ def _together(call: Features, tables: Sequence[Shards], dtype: tf.DType) -> Resu
 def _one_by_one(call: Features, tables: Sequence[Shards], dtype: tf.DType) -> Results:
     results, lookups = Results([], []), choose(native.feature_rows, portable.feature_rows)(call)
     for f, lookup in zip(call.features, lookups, strict=True):
-        vectors, _ = Table.of("table", list(tables[f.table]), ranks=(2,)).pool_bags(lookup)
+        vectors, _ = _as_table(call.tables[f.table], tables[f.table]).pool_bags(lookup)
         shape, static_shape = f.bag_shape(), f.static_bag_shape()
         vectors = tf.reshape(tf.cast(vectors, dtype), tf.concat([shape, [lookup.dim]], axis=0))
         results.vectors.append(ensure_shape(vectors, static_shape.concatenate([lookup.dim])))

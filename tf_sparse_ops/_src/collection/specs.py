@@ -20,6 +20,8 @@ class TableSpec(NamedTuple):
     ids: str
     """`"index"`, `"index_or_skip"` or `"hash"`."""
     seed: int
+    bits: int = 0
+    """Unless this is 0 the table is packed, and then so are all of the call."""
 
 
 class FeatureIds(NamedTuple):

@@ -43,7 +43,8 @@ def embedding_bag(
     """
     combiner = arguments.choice("combiner", combiner, COMBINERS)
     rows = Table.of("table", table, ranks=(2,))
-    arguments.check_rank("table", rows.shards[0], 2)
+    if (shape := rows.static_shape()).rank not in (None, 2):
+        raise ValueError(f"`table` must have rank 2, but has shape {shape}")
     bags = as_bags(ids, offsets, per_id_weights, combiner, rows.dtype, strings=False)
     if isinstance(padding_id, int):
         arguments.int64("padding_id", padding_id)

@@ -16,6 +16,7 @@ from tf_sparse_ops._src.compat import (
 )
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.embedding.native import lookup as native
+from tf_sparse_ops._src.embedding.packed_table import PackedTable
 from tf_sparse_ops._src.embedding.portable import lookup as portable
 from tf_sparse_ops._src.embedding.shards import Shards
 from tf_sparse_ops._src.embedding.specs import Lookup
@@ -29,8 +30,10 @@ class Table(NamedTuple):
     dtype: tf.DType
 
     @classmethod
-    def of(cls, name: str, value: Any, ranks: Collection[int]) -> Self:
+    def of(cls, name: str, value: Any, ranks: Collection[int]) -> Self | PackedTable:
         """A list is shards if it holds arrays of a table's rank, and else the table's rows."""
+        if isinstance(value, PackedTable):
+            return value
         if not _is_shards(name, value, ranks):
             whole = _as_shard(name, value)
             return cls([whole], whole.dtype)

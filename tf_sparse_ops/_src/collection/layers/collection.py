@@ -21,7 +21,9 @@ from tf_sparse_ops._src.collection.layers.saving import ORDER_KEY, ConcatOrder, 
 from tf_sparse_ops._src.collection.layers.stored_table import StoredTable
 from tf_sparse_ops._src.collection.lookup import Results, lookup_features, stand_in_results
 from tf_sparse_ops._src.collection.specs import Features
-from tf_sparse_ops._src.kernel_layer import KernelLayer, serializable
+from tf_sparse_ops._src.embedding.layers.packing import PackingLayer, packed_rows
+from tf_sparse_ops._src.embedding.specs import Packing
+from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.types import BagsLike, LayerOptions, Shape, TensorLike
 
 
@@ -32,12 +34,11 @@ class _Parts:
     tables: dict[str, Table]
     features: dict[str, Feature]
     stored: dict[str, StoredTable] = dataclasses.field(default_factory=dict)
-    by_saved_name: dict[str, keras.Variable] = dataclasses.field(default_factory=dict)
     dynamic: DynamicTables = dataclasses.field(default_factory=lambda: DynamicTables([]))
 
 
 @serializable
-class EmbeddingCollection(KernelLayer, compat.LayerWithHiddenState):
+class EmbeddingCollection(PackingLayer, compat.LayerWithHiddenState):
     """Embeds many features in many tables, with one kernel call for all the lookups.
 
     >>> embed = tso.layers.EmbeddingCollection(
@@ -92,13 +93,28 @@ class EmbeddingCollection(KernelLayer, compat.LayerWithHiddenState):
         parts = self._parts
         if parts.stored:
             return
+        self._choose_packing()
         # An optimizer's state is saved in the order of the weights, so that goes by name too.
         parts.stored = {
-            name: StoredTable(self, name, parts.tables[name]) for name in sorted(parts.tables)
+            name: StoredTable(self, name, parts.tables[name], self._bits)
+            for name in sorted(parts.tables)
         }
         parts.dynamic = DynamicTables(list(parts.stored.values()))
-        for table in parts.stored.values():
-            parts.by_saved_name |= table.by_saved_name()
+
+    def _pack(self, bits: int, *, as_zeros: bool) -> list[keras.Variable]:
+        tables = self._parts.stored.values()
+        old = [shard for table in tables for shard in table.shards]
+        packed = [
+            None if as_zeros else packed_rows(t.shards, Packing(bits), f"The table {t.name!r}")
+            for t in tables
+        ]
+        for table, rows in zip(tables, packed, strict=True):
+            with keras.name_scope(table.scope, override_parent=self.path):
+                table.keep_packed(self, bits, rows)
+        return old
+
+    def _would_train(self) -> bool:
+        return super()._would_train() and any(t.trainable for t in self._parts.tables.values())
 
     def call(
         self,
@@ -106,6 +122,7 @@ class EmbeddingCollection(KernelLayer, compat.LayerWithHiddenState):
         per_id_weights: Mapping[str, BagsLike] | None = None,
         training: bool | None = None,
     ) -> dict[str, tf.Tensor | tf.RaggedTensor] | tf.Tensor:
+        self._note_read()
         weights = {} if per_id_weights is None else per_id_weights
         features = reading.present(self._parts.features, inputs, weights, self.concat)
         place_of = {name: i for i, name in enumerate(sorted({f.table for f in features.values()}))}
@@ -266,7 +283,7 @@ class EmbeddingCollection(KernelLayer, compat.LayerWithHiddenState):
         return self._built().stored[name]
 
     def _hidden_state(self) -> dict[str, keras.Variable]:
-        return self._parts.by_saved_name
+        return {key: v for t in self._parts.stored.values() for key, v in t.by_saved_name().items()}
 
     def _python_state(self) -> dict[str, tf.train.experimental.PythonState]:
         return {ORDER_KEY: ConcatOrder(list(self._parts.features) if self.concat else [])}
@@ -276,8 +293,9 @@ class EmbeddingCollection(KernelLayer, compat.LayerWithHiddenState):
             store[ORDER_KEY] = np.frombuffer(
                 self._python_state()[ORDER_KEY].serialize().encode(), np.uint8
             )
-        for name, variable in self._parts.by_saved_name.items():
+        for name, variable in self._hidden_state().items():
             store[name] = variable
+        self._save_packing(store)
 
     def load_own_variables(self, store: Any) -> None:
         if ORDER_KEY in store.keys():  # noqa: SIM118
@@ -285,7 +303,7 @@ class EmbeddingCollection(KernelLayer, compat.LayerWithHiddenState):
                 np.asarray(store[ORDER_KEY]).tobytes().decode()
             )
         if self.built or len(store.keys()):
-            load_tables(self._built().stored.values(), store)
+            load_tables(self._built().stored.values(), self._load_packing(store))
 
     def get_config(self) -> dict[str, Any]:
         tables, features = configs.to_list(self.tables), configs.to_list(self.features)
@@ -295,5 +313,4 @@ class EmbeddingCollection(KernelLayer, compat.LayerWithHiddenState):
     def from_config(cls, config: dict[str, Any]) -> Self:
         tables = configs.from_list(Table, config["tables"])
         features = configs.from_list(Feature, config["features"])
-        config = config | {"tables": tables, "features": features}
-        return cls(**config)
+        return super().from_config(config | {"tables": tables, "features": features})

@@ -17,8 +17,10 @@ from tf_sparse_ops._src.compat import HostVariable, add_to_variables
 from tf_sparse_ops._src.embedding.bags import as_ids
 from tf_sparse_ops._src.embedding.layers import initial_rows
 from tf_sparse_ops._src.embedding.layers.field_keys import seed_of
+from tf_sparse_ops._src.embedding.layers.packing import add_packed
 from tf_sparse_ops._src.embedding.layers.tables import add_table
-from tf_sparse_ops._src.embedding.specs import shard_spans
+from tf_sparse_ops._src.embedding.quantized import dequantize_table, quantize_table
+from tf_sparse_ops._src.embedding.specs import Packing, shard_spans
 from tf_sparse_ops._src.limits import MAX_TABLE_ROWS
 from tf_sparse_ops._src.optim.optimizers.fresh_rows import restart_rows
 from tf_sparse_ops._src.types import TensorLike
@@ -28,7 +30,7 @@ _COUNTER_BYTES_PER_ROW = 23
 
 
 class StoredTable:
-    def __init__(self, layer: keras.Layer, name: str, config: Table) -> None:
+    def __init__(self, layer: keras.Layer, name: str, config: Table, bits: int) -> None:
         self.name, self.config = name, config
         self.dtype = tf.as_dtype(config.dtype or layer.variable_dtype)
         self.is_dynamic = config.ids == "dynamic"
@@ -47,8 +49,12 @@ class StoredTable:
         self._whole_initializer = _own_initializer(config.initializer)
         self._spans = shard_spans(rows, config.num_shards)
         self._map: dict[str, keras.Variable] = {}
-        with keras.name_scope(re.sub(r"[^A-Za-z0-9_.-]", "_", name) or "table"):
-            self.shards = [self._add_shard(layer, shard) for shard in range(config.num_shards)]
+        self.scope = re.sub(r"[^A-Za-z0-9_.-]", "_", name) or "table"
+        with keras.name_scope(self.scope):
+            if bits:
+                self.keep_packed(layer, bits, None)
+            else:
+                self.shards = [self._add_shard(layer, shard) for shard in range(config.num_shards)]
             if self.is_dynamic:
                 self._add_map(layer)
 
@@ -62,6 +68,12 @@ class StoredTable:
             return add_table(layer, initializer, *options)
         with keras.name_scope(f"shard_{shard}"):
             return add_table(layer, initializer, *options)
+
+    def keep_packed(self, layer: keras.Layer, bits: int, rows: tf.Tensor | None) -> None:
+        self.spec, self.dtype = self.spec._replace(shards=1, bits=bits), tf.float32
+        self._spans = [range(self.spec.rows)]
+        shape = Packing(bits).packed_shape(self.spec.rows, self.spec.dim)
+        self.shards = [add_packed(layer, shape, rows)]
 
     def _add_map(self, layer: keras.Layer) -> None:
         rows, admit_after = self.config.rows, self.config.admit_after
@@ -100,7 +112,8 @@ class StoredTable:
 
     def by_saved_name(self) -> dict[str, keras.Variable]:
         """Files depend on these names. That of the rows says how an id finds them."""
-        rows = {f"{self.config.ids}_rows_{shard}": each for shard, each in enumerate(self.shards)}
+        kind = f"int{self.spec.bits}_" * bool(self.spec.bits) + self.config.ids
+        rows = {f"{kind}_rows_{shard}": each for shard, each in enumerate(self.shards)}
         name = quote(self.name, safe="")
         return {f"{name}.{part}": variable for part, variable in (rows | self._map).items()}
 
@@ -114,7 +127,12 @@ class StoredTable:
 
     def read(self) -> npt.NDArray[Any]:
         whole: npt.NDArray[Any] = np.concatenate([shard.numpy() for shard in self.shards])
-        return whole[self.owned_rows()[0]] if self.is_dynamic else whole
+        rows = whole[self.owned_rows()[0]] if self.is_dynamic else whole
+        return (
+            np.asarray(dequantize_table(rows, self.spec.bits, self.spec.dim))
+            if self.spec.bits
+            else rows
+        )
 
     def write(self, given: TensorLike, ids: TensorLike | None) -> None:
         values = np.asarray(given)
@@ -127,6 +145,8 @@ class StoredTable:
             wide, values = values, values.astype(self.dtype.as_numpy_dtype, copy=False)
         for place in np.argwhere(np.isinf(values) & ~np.isinf(wide))[:1].tolist():
             raise ValueError(f"`values{place}` = {wide[*place]} is too large for {self.dtype.name}")
+        if self.spec.bits:
+            values = quantize_table(values, self.spec.bits).numpy()
         if ids is not None:
             rows = self._admitted(ids, len(values))
         else:

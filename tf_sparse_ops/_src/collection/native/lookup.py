@@ -13,7 +13,8 @@ import tensorflow as tf
 from tf_sparse_ops._src.collection.specs import FeatureIds, Features, TableSpec, plain_lookup
 from tf_sparse_ops._src.compat import declare_read_only, needs_gradient
 from tf_sparse_ops._src.embedding.native import lookup as bags
-from tf_sparse_ops._src.embedding.specs import Lookup, shard_spans
+from tf_sparse_ops._src.embedding.native.packed import PackedPool
+from tf_sparse_ops._src.embedding.specs import Lookup, Packing, shard_spans
 from tf_sparse_ops._src.gradients import Gradients
 from tf_sparse_ops._src.library import raw_ops
 
@@ -30,6 +31,7 @@ def lookup_features(
         num_vectors=1 if call.concat else len(combiners),
         num_masks=0 if call.concat else combiners.count("single"),
         num_max=combiners.count("max"),
+        bits=call.tables[0].bits,
         **_arguments(call),
     )
     return vectors, masks
@@ -72,7 +74,7 @@ def _arguments(call: Features) -> dict[str, Any]:
         "ragged": [f.row_splits is not None for f in features],
         "weighted": [f.weights is not None for f in features],
         "concat": call.concat,
-        **dict(zip(_TABLE_ATTRS, map(list, zip(*call.tables, strict=True)), strict=True)),
+        **dict(zip(_TABLE_ATTRS, map(list, zip(*call.tables, strict=True)), strict=False)),
     }
 
 
@@ -118,7 +120,7 @@ def _by_feature(call: Features, grads: Sequence[tf.Tensor], dtype: tf.DType) -> 
 
 
 def _weights_gradients(
-    op: tf.Operation, call: Features, tables: Sequence[bags.Pool], grads: Sequence[tf.Tensor]
+    op: tf.Operation, call: Features, tables: Sequence[bags.HasDots], grads: Sequence[tf.Tensor]
 ) -> Gradients:
     """`per_id_weights` are the last inputs of both ops."""
     weighted = [number for number, f in enumerate(call.features) if f.weights is not None]
@@ -145,6 +147,9 @@ def _dense(grad: tf.Tensor | None, output: tf.Tensor) -> tf.Tensor:
 def _lookup_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> Gradients:
     call = _call_of(op, op.get_attr("num_shards"))
     grads = list(map(_dense, upstream[: op.get_attr("num_vectors")], op.outputs))
+    if bits := op.get_attr("bits"):
+        packed = [PackedPool(handle, Packing(bits)) for handle in op.inputs[: len(call.tables)]]
+        return _all_inputs(op, [], _weights_gradients(op, call, packed, grads))
     shards = _shards_of(call)
     frozen = [not any(needs_gradient(op, shard) for shard in places) for places in shards]
     of_shards: Gradients = [None] * shards[-1].stop

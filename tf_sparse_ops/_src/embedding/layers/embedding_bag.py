@@ -54,6 +54,7 @@ class EmbeddingBag(BagLayer):
     """
 
     config_names = ("input_dim",)
+    _is_pool = False
 
     def __init__(
         self,
@@ -95,7 +96,7 @@ class EmbeddingBag(BagLayer):
     ) -> tf.Tensor | tf.RaggedTensor:
         self._warn_of_one_bag(ids, offsets)
         output = embedding_bag(
-            self.embeddings,
+            self._table(),
             ids,
             offsets,
             combiner=self.combiner,

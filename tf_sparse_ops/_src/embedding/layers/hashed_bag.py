@@ -86,7 +86,7 @@ class HashedEmbeddingBag(BagLayer):
     ) -> tf.Tensor | tf.RaggedTensor:
         self._warn_of_one_bag(ids, offsets)
         output = hashed_embedding_bag(
-            self.embeddings,
+            self._table(),
             ids,
             offsets,
             dim=self.output_dim,

@@ -89,7 +89,7 @@ class HashedFields(TableLayer):
 
     def call(self, ids: TensorLike | Sequence[BagsLike] | Mapping[str, BagsLike]) -> tf.Tensor:
         output = hashed_fields(
-            self.embeddings,
+            self._table(),
             self._keys.in_order(ids) if isinstance(ids, Mapping) else ids,
             dim=self.output_dim,
             combiner=self.combiner,

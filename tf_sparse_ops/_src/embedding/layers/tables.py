@@ -11,9 +11,11 @@ import tensorflow as tf
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.compat import add_to_checkpoints, add_to_variables
 from tf_sparse_ops._src.embedding.layers import initial_rows
+from tf_sparse_ops._src.embedding.layers.packing import PackingLayer, add_packed, packed_rows
 from tf_sparse_ops._src.embedding.layers.padding_mask import PaddingMask
-from tf_sparse_ops._src.embedding.specs import COMBINERS, shard_spans
-from tf_sparse_ops._src.kernel_layer import KernelLayer, weight_config
+from tf_sparse_ops._src.embedding.packed_table import PackedTable
+from tf_sparse_ops._src.embedding.specs import COMBINERS, Packing, shard_spans
+from tf_sparse_ops._src.kernel_layer import weight_config
 from tf_sparse_ops._src.limits import MAX_TABLE_ROWS
 from tf_sparse_ops._src.tables import note_layer_table
 from tf_sparse_ops._src.types import LayerOptions, Shape, TensorLike
@@ -50,11 +52,13 @@ def as_padding_id(padding_id: PaddingId) -> int | str | None:
     return arguments.hashed_id("padding_id", padding_id)
 
 
-class TableLayer(KernelLayer):
+class TableLayer(PackingLayer):
     """A layer whose table is read in place and gets a sparse gradient.
 
-    `embeddings` is one weight, or with `num_shards` above 1 a list of them.
+    `embeddings` is one weight, or with `num_shards` above 1 a list of them. Packed, it is one.
     """
+
+    _is_pool = True
 
     def __init__(
         self,
@@ -80,6 +84,10 @@ class TableLayer(KernelLayer):
     def build(self, input_shape: Any = None) -> None:
         if self.built:
             return
+        self._choose_packing()
+        if self._bits:
+            self._add_packed(self._bits, None)
+            return
         rows, count = self._table_shape[0], self.num_shards
         if count == 1:
             self.embeddings = self._add_rows(range(rows))
@@ -103,6 +111,35 @@ class TableLayer(KernelLayer):
         table.regularizer = self.embeddings_regularizer
         table.constraint = self.embeddings_constraint
         return table
+
+    def _packing(self, bits: int) -> Packing:
+        return Packing.of_pool(bits, *self._table_shape) if self._is_pool else Packing(bits)
+
+    def _add_packed(self, bits: int, rows: tf.Tensor | None) -> None:
+        shape = self._packing(bits).packed_shape(*self._table_shape)
+        self.embeddings = add_packed(self, shape, rows)
+
+    def _pack(self, bits: int, *, as_zeros: bool) -> list[keras.Variable]:
+        shards = list(self.embeddings) if self.num_shards > 1 else [self.embeddings]
+        owner = f"The table of '{self.name}'"
+        rows = None if as_zeros else packed_rows(shards, self._packing(bits), owner)
+        with keras.name_scope(self.name, override_parent=self.path.rpartition("/")[0] or None):
+            self._add_packed(bits, rows)
+        return shards
+
+    def _table(self) -> Any:
+        """What the bags read."""
+        self._note_read()
+        if not self._bits:
+            return self.embeddings
+        return PackedTable.of(self.embeddings, self._packing(self._bits), self._table_shape[1])
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        self._save_packing(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(self._load_packing(store))
 
     def get_config(self) -> dict[str, Any]:
         names = "output_dim", "combiner", "padding_id", "num_shards"

@@ -5,7 +5,7 @@ form that is linear in the pool, the bags' gradient and each id's share. So the 
 are made of the other two, to any order.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import tensorflow as tf
 
@@ -49,7 +49,7 @@ def hashed_positions(lookup: Lookup, pool_shape: tf.Tensor) -> tf.Tensor:
     return raw_ops.tso_hashed_positions(pool_shape, lookup.ids, lookup.padding_id, **hashing)
 
 
-def _lookup_of(op: tf.Operation, ids_index: int) -> Lookup:
+def lookup_of(op: tf.Operation, ids_index: int) -> Lookup:
     ids, *rest = op.inputs[ids_index:]
     padding_end = len(op.get_attr("Tpadding"))
     offsets_end = padding_end + len(op.get_attr("Toffsets"))
@@ -109,7 +109,12 @@ def _pool_gradients(lookup: Lookup, pool: Pool, grad: tf.Tensor) -> Gradients:
     return pool.gradients(*raw_ops.tso_hashed_bag_grad(grad, pool.shape(), **lookup._asdict()))
 
 
-def weights_gradient(lookup: Lookup, pool: Pool, grad: tf.Tensor) -> tf.Tensor:
+class HasDots(Protocol):
+    def dots(self, grad: tf.Tensor, **inputs: Any) -> tf.Tensor:
+        """The dot product of each id's vector with its bag's row of `grad`."""
+
+
+def weights_gradient(lookup: Lookup, pool: HasDots, grad: tf.Tensor) -> tf.Tensor:
     inputs = lookup._asdict()
     (weights,) = inputs.pop("per_id_weights")
     dots = pool.dots(grad, Tdots=weights.dtype, **inputs)
@@ -180,7 +185,7 @@ def _all_inputs(op: tf.Operation, first: Gradients, weights_grad: tf.Tensor | No
 @tf.RegisterGradient("Tso>ShardedHashedBag")
 def _hashed_bag_gradient(op: tf.Operation, grad: tf.Tensor, _: None) -> Gradients:
     pool, grad = Pool.of(op), tf.convert_to_tensor(grad)
-    lookup, weights_grad = _lookup_of(op, len(pool.parts)), None
+    lookup, weights_grad = lookup_of(op, len(pool.parts)), None
     pool_grads: Gradients = []
     if lookup.combiner == "max":
         pool_grads = pool.gradients(
@@ -196,7 +201,7 @@ def _hashed_bag_gradient(op: tf.Operation, grad: tf.Tensor, _: None) -> Gradient
 @tf.RegisterGradient("Tso>HashedBagGrad")
 def _pool_grad_gradient(op: tf.Operation, _: None, upstream: tf.Tensor) -> Gradients:
     grad, pool_shape = op.inputs[:2]
-    lookup = _lookup_of(op, 2)
+    lookup = lookup_of(op, 2)
     pool = scatter(op.outputs[0], tf.convert_to_tensor(upstream), pool_shape)
     weights_grad = weights_gradient(lookup, Pool([pool]), grad) if lookup.per_id_weights else None
     return _all_inputs(op, [pool_bags(lookup, pool, grad.dtype)[0]], weights_grad)
@@ -219,7 +224,7 @@ def winners(pool: tf.Tensor, max_indices: tf.Tensor) -> tf.Tensor:
 @tf.RegisterGradient("Tso>ShardedHashedBagDots")
 def _dots_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
     pool = Pool.of(op)
-    grad, lookup = op.inputs[len(pool.parts)], _lookup_of(op, len(pool.parts) + 1)
+    grad, lookup = op.inputs[len(pool.parts)], lookup_of(op, len(pool.parts) + 1)
     lookup = lookup._replace(
         per_id_weights=[tf.reshape(upstream, tf.shape(lookup.ids, tf.int64))],
         combiner="single" if lookup.combiner == "single" else "sum",
