@@ -111,10 +111,11 @@ $(ENVIRONMENT): pyproject.toml
 	pwd > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/tf_sparse_ops.pth"
 	touch $@
 
-# Paddle and MindSpore have no wheels for some platforms, and the benchmark does without them there.
+# Some peers have no wheels for some platforms, and the benchmark does without them there.
 build/peers/installed: | $(ENVIRONMENT)
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet numpy 'torch==2.13.*'
+	$(@D)/bin/pip install --quiet numpy packaging 'torch==2.13.*' torch_geometric
+	-$(@D)/bin/pip install --quiet 'fbgemm-gpu-cpu==1.8.*' 'dgl==1.1.3'
 	-$(@D)/bin/pip install --quiet 'paddlepaddle==3.3.*'
 	-$(@D)/bin/pip install --quiet 'mindspore==2.10.*'
 	touch $@

@@ -1,6 +1,7 @@
 """Times one way of doing a case, and sums up its results so that they can be compared."""
 
 import ctypes
+import itertools
 import multiprocessing
 import re
 import statistics
@@ -51,16 +52,32 @@ def _digest(result: Array | SparseRows) -> Array:
     return sums
 
 
-def peak_resident_bytes(step: Step) -> int:
-    def resident(field: str) -> int:
-        status = Path("/proc/self/status").read_text()
-        return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
+def _resident(field: str) -> int:
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
 
-    ctypes.CDLL(None).malloc_trim(0)  # Memory that an earlier call freed would hide this one's.
+
+def watch_memory() -> Callable[[], int]:
+    """Returns a function that says how far resident memory has been above its present level."""
+    ctypes.CDLL(None).malloc_trim(0)  # Memory that was freed earlier would hide what comes.
     Path("/proc/self/clear_refs").write_text("5")
-    before = resident("VmRSS")
+    before = _resident("VmRSS")
+    return lambda: _resident("VmHWM") - before
+
+
+def peak_resident_bytes(step: Step) -> int:
+    peak = watch_memory()
     step()
-    return resident("VmHWM") - before
+    return peak()
+
+
+def median_seconds(step: Step, seconds: float) -> float:
+    times: list[float] = []
+    while not times or sum(times) < seconds:
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
 def measure(
@@ -72,12 +89,19 @@ def measure(
 ) -> Measurement:
     digests = [_digest(to_numpy(result)) for result in step()]
     peak = peak_bytes(step)
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    return Measurement(way, statistics.median(times), peak, digests)
+    return Measurement(way, median_seconds(step, seconds), peak, digests)
+
+
+def in_turn(run: Callable[[Any], Any], batches: Sequence[Any], steps: int = 1) -> Step:
+    """Cycles through the batches, after a first pass whose last result stands for every step."""
+    result, cycle = [run(batch) for batch in batches][-1], itertools.cycle(batches)
+
+    def step() -> list[Any]:
+        for batch in itertools.islice(cycle, steps):
+            run(batch)
+        return [] if result is None else [result]
+
+    return step
 
 
 def alone(function: Callable[..., Any], *arguments: Any) -> Any:

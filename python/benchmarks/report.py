@@ -1,5 +1,6 @@
 """The table and the chart."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,10 +21,11 @@ class Result(NamedTuple):
     bytes_moved: int
     ours: Measurement
     peers: list[Measurement]
+    """The fastest first."""
 
     @property
     def fastest_peer(self) -> Measurement:
-        return min(self.peers, key=lambda peer: peer.seconds)
+        return self.peers[0]
 
     @property
     def ratio(self) -> float:
@@ -42,7 +44,7 @@ def row(result: Result) -> str:
     if result.peers:
         peer = result.fastest_peer
         cells += [peer.way, milliseconds(peer), f"{peer.peak_bytes / 1e6:.0f}"]
-        cells += [f"{result.ratio:.1f}", str(result.case.target)]
+        cells += [f"{result.ratio:.1f}", str(result.case.target or "")]
     return f"| {' | '.join(cells)} |"
 
 
@@ -52,7 +54,7 @@ def draw_chart(results: list[Result], path: Path) -> None:
     figure = Figure((7, 0.8 + 0.21 * len(results)), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel="speed, as a multiple of the fastest peer's")
     axes.barh(names, [result.ratio - 1 for result in results], left=1, label="measured")
-    axes.plot([result.case.target or 1 for result in results], names, "k|", label="goal")
+    axes.plot([result.case.target or math.nan for result in results], names, "k|", label="goal")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(y=0.01)
     axes.legend()

@@ -7,6 +7,7 @@ import contextlib
 import os
 import re
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -21,13 +22,14 @@ SUITE = flags.DEFINE_enum("suite", "headline", list(SUITES), "Which cases to run
 ONLY = flags.DEFINE_string("only", "", "Runs only the cases whose names match this pattern.")
 PEERS = flags.DEFINE_list("peers", None, "In place of the suite's peers.")
 PEER_PYTHON = flags.DEFINE_string(
-    "peer_python", "build/peers/bin/python", "Has PyTorch, Paddle and MindSpore."
+    "peer_python", "build/peers/bin/python", "Has the peers other than TensorFlow."
 )
 TOLOKERS = flags.DEFINE_string(
     "tolokers", None, "tolokers.npz. Without it, its cases are left out."
 )
 THREADS = flags.DEFINE_integer("threads", None, "The cores to use, by default all.", 1)
-SECONDS = flags.DEFINE_float("seconds", 1, "How long to repeat each call for.", 0)
+SECONDS = flags.DEFINE_float("seconds", 0.3, "How long to repeat a call for, in each round.", 0)
+ROUNDS = flags.DEFINE_integer("rounds", 5, "How often we and the fastest peer take turns.", 1)
 CHART = flags.DEFINE_string("chart", None, "Where to draw the ratios.")
 EVERY_PEER = flags.DEFINE_bool("every_peer", False, "Also prints the peers that were not fastest.")
 
@@ -43,17 +45,42 @@ def _confine_to_cores(count: int | None) -> None:
     )
 
 
-def _python_of(contender: str) -> Path:
-    return Path(sys.executable if contender in ("ours", "tensorflow") else PEER_PYTHON.value)
+def _start(stack: contextlib.ExitStack, contenders: Iterable[str]) -> dict[Worker, set[str]]:
+    """Each with its ops."""
+    workers = []
+    for name in contenders:
+        python = sys.executable if name.startswith(("ours", "tensorflow")) else PEER_PYTHON.value
+        workers.append(stack.enter_context(contextlib.closing(Worker(name, Path(python)))))
+    return {worker: worker.ops() for worker in workers}
 
 
-def _run(case: Case, workers: list[Worker]) -> Result:
+def _run(case: Case, workers: dict[Worker, set[str]]) -> Result:
     inputs = case.make_inputs(np.random.default_rng(0))
     arguments = inputs.arrays | case.options
-    ours, *peers = (way for w in workers for way in w.measure(case.op, arguments, SECONDS.value))
+    (us, (ours,)), *others = (
+        (worker, worker.measure(case.op, arguments, SECONDS.value, case.is_model))
+        for worker, ops in workers.items()
+        if case.op in ops
+    )
+    peers = sorted(((way, w) for w, ways in others for way in ways), key=lambda p: p[0].seconds)
+    racing = [(ours, us), *peers[:1]]
+    rounds = [[w.time_again(SECONDS.value) for _, w in racing] for _ in range(ROUNDS.value)]
+    medians = (np.median(rounds, axis=0) / case.options.get("steps", 1)).tolist()
+    ours, *fastest = (way._replace(seconds=s) for (way, _), s in zip(racing, medians, strict=True))
     moved = inputs.forward_bytes + inputs.backward_bytes * case.options.get("gradient", False)
     element_bytes = int(case.options.get("dtype", "32")[-2:]) // 8
-    return Result(case, moved * element_bytes // 4, ours, peers)
+    return Result(case, moved * element_bytes // 4, ours, fastest + [way for way, _ in peers[1:]])
+
+
+def _results(cases: list[Case], peers: list[str]) -> Iterator[Result]:
+    for case in (case for case in cases if case.rivals):
+        with contextlib.ExitStack() as stack:  # New processes, whose memory is this case's alone.
+            rivals = [name for name in case.rivals if PEERS.value is None or name in PEERS.value]
+            yield _run(case, _start(stack, ["ours_models", *rivals]))
+    if of_ops := [case for case in cases if not case.rivals]:
+        with contextlib.ExitStack() as stack:
+            workers = _start(stack, ["ours", *peers])
+            yield from (_run(case, workers) for case in of_ops)
 
 
 def _show(result: Result) -> bool:
@@ -61,6 +88,8 @@ def _show(result: Result) -> bool:
     print(report.row(result), flush=True)
     # Stock TensorFlow sums half types in their own precision.
     tolerance = 0.05 if "16" in result.case.options.get("dtype", "") else 1e-3
+    if result.case.op == "serve":  # One of FBGEMM's kernels rounds the int8 scales to float16.
+        tolerance = 0.01
     differing = [peer.way for peer in result.peers if not result.ours.agrees_with(peer, tolerance)]
     for peer in result.peers:
         if EVERY_PEER.value or peer.way in differing:
@@ -80,16 +109,10 @@ def main(_: list[str]) -> int:
     _confine_to_cores(THREADS.value)
 
     results, all_agree = [], True
-    with contextlib.ExitStack() as stack:
-        workers = [
-            stack.enter_context(contextlib.closing(Worker(name, _python_of(name))))
-            for name in ["ours", *(suite.peers if PEERS.value is None else PEERS.value)]
-        ]
-        ops = {worker: worker.ops() for worker in workers}
-        print(report.HEADER)
-        for case in cases:
-            results.append(_run(case, [worker for worker in workers if case.op in ops[worker]]))
-            all_agree &= _show(results[-1])
+    print(report.HEADER)
+    for result in _results(cases, suite.peers if PEERS.value is None else PEERS.value):
+        results.append(result)
+        all_agree &= _show(result)
     if CHART.value:
         report.draw_chart(results, Path(CHART.value))
     return 0 if all_agree else 1

@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.random import Generator
 
-from python.benchmarks import inputs
+from python.benchmarks import inputs, workloads
 from python.benchmarks.inputs import Inputs
 
 MakeInputs = Callable[[Generator], Inputs]
@@ -20,6 +21,12 @@ class Case(NamedTuple):
     make_inputs: MakeInputs
     options: dict[str, Any]
     target: float | None = 1
+    rivals: tuple[str, ...] = ()
+    """Specialised libraries, to race in place of the suite's peers."""
+
+    @property
+    def is_model(self) -> bool:
+        return bool(self.rivals) and self.op not in ("sample", "serve")
 
 
 def _both(
@@ -29,8 +36,40 @@ def _both(
     yield Case(f"{name}, with gradient", op, make, options | {"gradient": True}, targets[1])
 
 
+def _recommenders() -> Iterator[Case]:
+    one_hot = partial(workloads.clicks, rows=np.geomspace(3, 2e6, 26).round().tolist(), longest=1)
+    bags = partial(workloads.clicks, rows=[500_000] * 8, longest=40)
+    for name, make, options, target in (
+        ("26 one-hot tables", one_hot, {"dim": 16}, 2),
+        ("26 one-hot tables, dynamic ids", one_hot, {"dim": 16, "ids": "dynamic"}, 1.5),
+        ("8 tables of bags", bags, {"dim": 64}, 2.5),
+    ):
+        yield Case(name, "recommender", make, options, target, ("fbgemm",))
+        fit = options | {"steps": 128}
+        yield Case(f"{name}, in fit", "recommender", make, fit, None, ("fbgemm",))
+
+
+def _whole_steps(tolokers: Path | None) -> Iterator[Case]:
+    yield from _recommenders()
+    graphs = {"power law": (workloads.power_law, {"GCN": 2.5, "GraphSAGE": 2.5, "GAT": 6.0})}
+    if tolokers:
+        targets = {"GCN": 1.4, "GraphSAGE": 1.4, "GAT": 12, "GATv2": 30}
+        graphs = {"tolokers": (partial(inputs.labelled_nodes, path=tolokers), targets)} | graphs
+    for name, (make, goals) in graphs.items():
+        for layer, goal in goals.items():
+            rivals = ("dgl",) if "GAT" in layer else ("dgl", "pyg")
+            yield Case(f"{layer}, {name}", "nodes", make, {"layer": layer}, goal, rivals)
+    yield Case("GIN, 128 molecules", "molecules", workloads.molecules, {}, 1.2, ("pyg",))
+    yield Case("sampling", "sample", workloads.even_graph, {}, 2, ("dgl",))
+    yield Case("GraphSAGE with sampling", "sampled", workloads.even_graph, {}, 2, ("dgl",))
+    requests = partial(workloads.clicks, rows=[2_000_000] * 8, longest=40, batch=8192, count=4)
+    for bits, goal in (8, 1.2), (4, 2):
+        yield Case(f"serving int{bits}", "serve", requests, {"bits": bits}, goal, ("fbgemm",))
+
+
 def headline(tolokers: Path | None) -> Iterator[Case]:
-    """Each op at a size that people train at."""
+    """Whole steps, and then each op at a size that people train at."""
+    yield from _whole_steps(tolokers)
     graphs = {"power law": (partial(inputs.generated_graph, nodes=200_000, edges=2_000_000))}
     if tolokers:
         graphs = {"tolokers": partial(inputs.recorded_graph, path=tolokers)} | graphs
@@ -56,10 +95,8 @@ def headline(tolokers: Path | None) -> Iterator[Case]:
         values = partial(inputs.values, rows=4096, result_bytes=size)
         yield Case(f"cast to {to}", "cast", values, {"to": to}, 10)
     yield from _both("rank attention", "rank", partial(inputs.pages, items=16_000), (2, 2))
-    yield Case("Keras step, click model", "click_step", partial(inputs.clicks, rows=10**7), {}, 3)
-    if tolokers:
-        nodes = partial(inputs.labelled_nodes, path=tolokers)
-        yield Case("Keras step, GAT on tolokers", "gat_step", nodes, {}, 3)
+    clicks = partial(inputs.clicks, rows=10**7)
+    yield Case("Keras step with FTRL, 10 million rows", "click_step", clicks, {}, 3)
 
 
 def _every_op(

@@ -8,7 +8,13 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
-from python.benchmarks.measure import Measurement, measure, peak_resident_bytes
+from python.benchmarks.measure import (
+    Measurement,
+    measure,
+    median_seconds,
+    peak_resident_bytes,
+    watch_memory,
+)
 
 
 class Worker:
@@ -23,14 +29,49 @@ class Worker:
         names: set[str] = self._connection.recv()
         return names
 
-    def measure(self, op: str, arguments: dict[str, Any], seconds: float) -> list[Measurement]:
-        self._connection.send((op, arguments, seconds))
+    def measure(
+        self, op: str, arguments: dict[str, Any], seconds: float, is_model: bool
+    ) -> list[Measurement]:
+        """One for each of the contender's ways. A model's memory counts from before it is built."""
+        self._connection.send(("measure", op, arguments, seconds, is_model))
         measurements: list[Measurement] = self._connection.recv()
         return measurements
+
+    def time_again(self, seconds: float) -> float:
+        """The median seconds of the fastest way that was last measured."""
+        self._connection.send(("time_again", seconds))
+        return float(self._connection.recv())
 
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
+
+
+class _Contender:
+    def __init__(self, module: Any) -> None:
+        self._module, self._fastest = module, list
+
+    def measure(
+        self, op: str, arguments: dict[str, Any], seconds: float, is_model: bool
+    ) -> list[Measurement]:
+        self._fastest, module = list, self._module
+        since_start, found = watch_memory(), list[Measurement]()
+        of_a_call = getattr(module, "peak_bytes", peak_resident_bytes)
+        peak_bytes = (lambda _: since_start()) if is_model else of_a_call
+        for way, step in getattr(module, op)(**arguments):
+            try:
+                found.append(measure(way, step, module.to_numpy, seconds, peak_bytes))
+            except Exception as error:  # A peer may lack a kernel for this type, or the memory.
+                if way == "ours":
+                    raise
+                print(f"Leaving out {way}: {error}", flush=True)
+                continue
+            if found[-1].seconds == min(each.seconds for each in found):
+                self._fastest = step
+        return found
+
+    def time_again(self, seconds: float) -> float:
+        return median_seconds(self._fastest, seconds)
 
 
 def _serve(contender: str, connection: Connection) -> None:
@@ -42,18 +83,10 @@ def _serve(contender: str, connection: Connection) -> None:
         connection.send(set())
         return
     connection.send({op.__name__ for op in module.OPS})
-    peak_bytes = getattr(module, "peak_bytes", peak_resident_bytes)
+    own = _Contender(module)
     while True:
-        op, arguments, seconds = connection.recv()
-        measurements = []
-        for way, step in getattr(module, op)(**arguments):
-            try:
-                measurements.append(measure(way, step, module.to_numpy, seconds, peak_bytes))
-            except Exception as error:  # A peer may lack a kernel for this type, or the memory.
-                if contender == "ours":
-                    raise
-                print(f"Leaving out {way}: {error}", flush=True)
-        connection.send(measurements)
+        method, *arguments = connection.recv()
+        connection.send(getattr(own, method)(*arguments))
 
 
 if __name__ == "__main__":

@@ -96,19 +96,3 @@ def click_model_step(
     loss = keras.losses.BinaryCrossentropy(from_logits=True)
     model.compile(keras.optimizers.MultiOptimizer(optimizers), loss, jit_compile=xla)
     return _training_step(model, ids, labels)
-
-
-def gat_model_step(
-    convolution: Callable[..., keras.layers.Layer],
-    edges: Any,
-    edge_inputs: Any,
-    x: Array,
-    labels: Array,
-    xla: bool = False,
-) -> Step:
-    hidden = features = keras.Input(x.shape[1:])
-    for _ in range(2):
-        hidden = convolution(16, heads=4, activation="elu")(hidden, edge_inputs)
-    model = keras.Model((features, edge_inputs), keras.layers.Dense(1)(hidden))
-    model.compile("adam", keras.losses.BinaryCrossentropy(from_logits=True), jit_compile=xla)
-    return _training_step(model, (x, edges), labels)

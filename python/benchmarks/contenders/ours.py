@@ -98,10 +98,5 @@ def click_step(rows: Array, ids: Array, labels: Array) -> Ways:
     yield "ours", graph_mode.click_model_step(table, tso.optimizers.Ftrl(0.05), ids, labels)
 
 
-def gat_step(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
-    graph, graph_input = tso.Graph(src, dst, len(x)), tso.Graph.keras_input()
-    yield "ours", graph_mode.gat_model_step(tso.layers.GATConv, graph, graph_input, x, labels)
-
-
 OPS = [send, grouped, bag, hashed_bag, eager, ftrl, optimizer_step, adam, cast, rank]
-OPS += [click_step, gat_step]
+OPS += [click_step]

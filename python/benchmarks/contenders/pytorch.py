@@ -11,6 +11,7 @@ from python.benchmarks.inputs import Array
 from python.benchmarks.measure import FTRL_SETTINGS, SparseRows, Step, Ways
 
 warnings.filterwarnings("ignore", "Sparse")
+torch.set_flush_denormal(True)  # As TensorFlow does.
 
 
 def to_numpy(result: Tensor) -> Array | SparseRows:

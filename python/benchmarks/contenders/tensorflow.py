@@ -205,39 +205,4 @@ def click_step(rows: Array, ids: Array, labels: Array) -> Ways:
         yield name, graph_mode.click_model_step(table, optimizer, ids, labels, xla)
 
 
-class _GATConv(keras.layers.Layer):
-    """Its edges already hold the self loops."""
-
-    def __init__(self, units: int, heads: int, activation: str) -> None:
-        super().__init__()
-        self.heads, self.activation = (heads, units), keras.activations.get(activation)
-
-    def build(self, x_shape: Any) -> None:
-        width = self.heads[0] * self.heads[1]
-        self.kernel = self.add_weight((x_shape[1], width))
-        self.attention = [self.add_weight(self.heads) for _ in range(2)]
-        self.bias = self.add_weight((width,))
-
-    def call(self, x: tf.Tensor, edges: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        (src, dst), nodes = edges, tf.shape(x)[0]
-        heads = tf.reshape(x @ self.kernel, [-1, *self.heads])
-        at_src, at_dst = (tf.reduce_sum(heads * attention, 2) for attention in self.attention)
-        scores = tf.nn.leaky_relu(tf.gather(at_src, src) + tf.gather(at_dst, dst))
-        largest = tf.math.unsorted_segment_max(tf.stop_gradient(scores), dst, nodes)
-        powers = tf.exp(scores - tf.gather(largest, dst))[:, :, None]
-        sums = _segment_sum(powers * tf.gather(heads, src), dst, nodes)
-        output = tf.reshape(sums / _segment_sum(powers, dst, nodes), [-1, self.bias.shape[0]])
-        return self.activation(output + self.bias)
-
-    def compute_output_shape(self, x_shape: Any) -> tuple[int | None, int]:
-        return x_shape[0], self.heads[0] * self.heads[1]
-
-
-def gat_step(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
-    edges = tuple(np.append(ends, np.arange(len(x))) for ends in (src, dst))
-    inputs = tuple(keras.Input([], dtype="int64") for _ in edges)
-    for name, xla in (("Keras", False), ("Keras with XLA", True)):
-        yield name, graph_mode.gat_model_step(_GATConv, edges, inputs, x, labels, xla)
-
-
-OPS = [send, bag, hashed_bag, eager, ftrl, cast, rank, click_step, gat_step]
+OPS = [send, bag, hashed_bag, eager, ftrl, cast, rank, click_step]

@@ -1,0 +1,188 @@
+"""This package in Keras models, written as the manual has them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tf_sparse_ops as tso
+from python.benchmarks import workloads
+from python.benchmarks.contenders import graph_mode
+from python.benchmarks.inputs import Array
+from python.benchmarks.measure import Step, Ways, in_turn
+from python.benchmarks.workloads import DENSE_RATE, EPSILON, FANOUTS, HEADS, TABLE_RATE, WIDTH
+
+to_numpy, peak_bytes = graph_mode.to_numpy, graph_mode.peak_bytes
+
+
+def _any_length(batch: Any) -> Any:
+    def spec(value: Any) -> tf.TypeSpec:
+        if isinstance(value, tf.RaggedTensor):
+            return tf.RaggedTensorSpec([None, None], value.dtype)
+        return tf.TensorSpec([None, *value.shape[1:]], value.dtype)
+
+    return tf.nest.map_structure(spec, batch)
+
+
+def _compiled(inputs: Any, hidden: keras.KerasTensor, tables: Any = None) -> keras.Model:
+    model = keras.Model(inputs, keras.layers.Dense(1)(hidden))
+    for weight in model.trainable_weights:
+        if weight.name != "embeddings":
+            weight.assign(workloads.initial(*weight.shape))
+    adam = tso.optimizers.Adam(DENSE_RATE, epsilon=EPSILON)
+    loss = keras.losses.BinaryCrossentropy(from_logits=True)
+    model.compile(tso.optimizers.Split(tables, adam) if tables else adam, loss)
+    model.optimizer.build(model.trainable_weights)
+    return model
+
+
+def _compiled_step(function: Callable[[Any], tf.Tensor], batches: Sequence[Any]) -> Step:
+    """The batches go in as flat lists of tensors, as they do from `tf.data` and to a server."""
+    structure = _any_length(batches[0])
+
+    @tf.function(input_signature=tf.nest.flatten(structure, True), autograph=False)
+    def step(*parts: tf.Tensor) -> tf.Tensor:
+        return function(tf.nest.pack_sequence_as(structure, parts, True))
+
+    traced = step.get_concrete_function()
+    return in_turn(lambda parts: traced(*parts), [tf.nest.flatten(each, True) for each in batches])
+
+
+def _training(model: keras.Model, batches: Sequence[Any]) -> Step:
+    """Its result is the mean loss of the first pass."""
+    return _compiled_step(lambda batch: model.train_step(batch)["loss"], batches)
+
+
+def _features(values: Array, lengths: Array) -> list[dict[str, Any]]:
+    batches = []
+    for ids, of_features in zip(workloads.ids_of_batches(values, lengths), lengths, strict=True):
+        parts = zip(np.split(ids, of_features.sum(axis=1).cumsum()[:-1]), of_features, strict=True)
+        as_feature = tf.RaggedTensor.from_row_lengths if lengths.max() > 1 else None
+        batches.append(
+            {
+                f"f{number:02}": as_feature(*part) if as_feature else tf.constant(part[0])
+                for number, part in enumerate(parts)
+            }
+        )
+    return batches
+
+
+def _inputs_like(features: dict[str, Any]) -> dict[str, keras.KerasTensor]:
+    return {
+        name: keras.Input(ids.shape[1:], dtype="int64", ragged=ids.shape.rank > 1, name=name)
+        for name, ids in features.items()
+    }
+
+
+def recommender(
+    rows: Array,
+    values: Array,
+    lengths: Array,
+    labels: Array,
+    dim: int,
+    ids: str = "index",
+    steps: int = 0,
+) -> Ways:
+    batches = list(zip(_features(values, lengths), map(tf.constant, labels), strict=True))
+    inputs = _inputs_like(batches[0][0])
+    tables = {
+        name: tso.Table(size, dim, ids=ids, initializer="zeros")
+        for name, size in zip(inputs, rows.tolist(), strict=True)
+    }
+    vectors = tso.layers.EmbeddingCollection(tables, concat=True)(inputs)
+    adagrad = tso.optimizers.RowwiseAdagrad(TABLE_RATE, 0.0, EPSILON)
+    model = _compiled(inputs, keras.layers.Dense(WIDTH, "relu")(vectors), adagrad)
+    if not steps:
+        yield "ours", _training(model, batches)
+        return
+    parts = [tf.data.Dataset.from_tensors(batch) for batch in batches]
+    data = functools.reduce(tf.data.Dataset.concatenate, parts).cache()
+    loss = model.fit(data, shuffle=False, verbose=0).history["loss"][0]
+    data = data.repeat(steps // len(batches)).prefetch(2)
+
+    def fit() -> list[float]:
+        model.fit(data, shuffle=False, verbose=0)
+        return [loss]
+
+    yield "ours", fit
+
+
+def nodes(x: Array, src: Array, dst: Array, labels: Array, layer: str) -> Ways:
+    convolution = {
+        "GCN": functools.partial(tso.layers.GCNConv, WIDTH),
+        "GraphSAGE": functools.partial(tso.layers.SAGEConv, WIDTH),
+        "GAT": functools.partial(tso.layers.GATConv, WIDTH // HEADS, HEADS),
+        "GATv2": functools.partial(tso.layers.GATv2Conv, WIDTH // HEADS, HEADS),
+    }[layer]
+    hidden, graph = inputs = keras.Input(x.shape[1:]), tso.Graph.keras_input()
+    for _ in range(2):
+        hidden = convolution(activation="relu")(hidden, graph)
+    batch = (tf.constant(x), tso.Graph(src, dst, len(x))), tf.constant(labels, tf.float32)
+    yield "ours", _training(_compiled(inputs, hidden), [batch] * 2)
+
+
+def molecules(**arrays: Array) -> Ways:
+    batches = [
+        (
+            (tf.constant(x), tso.Graph(src, dst, len(x)), tf.constant(np.bincount(graph_of))),
+            tf.constant(labels),
+        )
+        for x, src, dst, graph_of, labels in workloads.molecule_batches(arrays)
+    ]
+    inputs = keras.Input([9]), tso.Graph.keras_input(), keras.Input([], dtype="int64")
+    hidden, graph, sizes = inputs
+    for _ in range(workloads.GIN_LAYERS):
+        network = keras.Sequential([keras.layers.Dense(WIDTH, "relu") for _ in range(2)])
+        hidden = tso.layers.GINConv(network)(hidden, graph)
+    model = _compiled(inputs, tso.layers.GraphPool("sum")(hidden, sizes))
+    yield "ours", _training(model, batches)
+
+
+def _on_samples(x: Array, src: Array, dst: Array, use: Any) -> Step:
+    graph = tso.Graph(src, dst, len(x))
+
+    @tf.function(autograph=False)
+    def step(seeds: tf.Tensor) -> Any:
+        return use(seeds, tso.sample_neighbors(graph, seeds, FANOUTS, seeds[:2]))
+
+    def run(seeds: tf.Tensor) -> None:
+        step(seeds)
+
+    return in_turn(run, list(map(tf.constant, workloads.seed_batches(len(x)))))
+
+
+def sample(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
+    yield "ours", _on_samples(x, src, dst, lambda _, sample: (sample.nodes, sample.blocks))
+
+
+def sampled(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
+    blocks = tuple(tso.Graph.keras_input(f"block_{hop}") for hop in range(len(FANOUTS)))
+    hidden = features = keras.Input([WIDTH])
+    for block in blocks:
+        hidden = tso.layers.SAGEConv(WIDTH, activation="relu")(hidden, block)
+    model = _compiled((features, blocks), hidden)
+    rows, targets = tf.constant(x), tf.constant(labels, tf.float32)
+
+    def train(seeds: tf.Tensor, sample: tso.Sample) -> Any:
+        given = tf.gather(rows, sample.nodes), sample.blocks
+        return model.train_step((given, tf.gather(targets, seeds)))
+
+    yield "ours", _on_samples(x, src, dst, train)
+
+
+def serve(rows: Array, values: Array, lengths: Array, labels: Array, bits: int) -> Ways:
+    batches = _features(values, lengths)
+    layer = tso.layers.EmbeddingCollection(
+        {"all": tso.Table(int(rows[0]), WIDTH, initializer="zeros")},
+        dict.fromkeys(batches[0], "all"),
+        concat=True,
+    )
+    layer.set_table("all", workloads.table_for_serving(rows[0]))
+    layer.quantize(f"int{bits}")
+    yield "ours", _compiled_step(layer, batches)
+
+
+OPS = [recommender, nodes, molecules, sample, sampled, serve]

@@ -1,0 +1,84 @@
+"""The data and the settings of the whole steps, which every contender shares."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.random import Generator
+
+from python.benchmarks import inputs
+from python.benchmarks.inputs import Array, Inputs
+
+WIDTH, HEADS, SEEDS, FANOUTS, GIN_LAYERS = 64, 4, 1024, [15, 10], 4
+TABLE_RATE, DENSE_RATE, EPSILON = 0.01, 0.001, 1e-7
+
+
+def initial(*shape: int) -> Array:
+    """A weight depends on its shape alone, so all sides start alike and their losses must agree."""
+    values: Array = np.random.default_rng(shape).standard_normal(shape, np.float32)
+    return values / np.float32(2 * shape[0] ** 0.5)
+
+
+def table_for_serving(rows: int) -> Array:
+    return np.random.default_rng(0).standard_normal([rows, WIDTH], np.float32)
+
+
+def clicks(
+    rng: Generator, rows: Sequence[float], longest: int, batch: int = 2048, count: int = 16
+) -> Inputs:
+    """`count` batches. `ids` goes by batch and then by feature, as `lengths` does."""
+    lengths = rng.integers(1, longest + 1, [count, len(rows), batch])
+    by_feature = [
+        np.split(inputs.draw(rng, "zipf", own.sum(), int(size)), own.sum(axis=1).cumsum()[:-1])
+        for size, own in zip(rows, lengths.swapaxes(0, 1), strict=True)
+    ]
+    values = np.concatenate([ids for parts in zip(*by_feature, strict=True) for ids in parts])
+    labels = (rng.random([count, batch]) < 0.25).astype(np.float32)
+    return Inputs(
+        {"rows": np.array(rows, int), "values": values, "lengths": lengths, "labels": labels}
+    )
+
+
+def ids_of_batches(values: Array, lengths: Array) -> list[Array]:
+    return np.split(values, lengths.sum(axis=(1, 2)).cumsum()[:-1])
+
+
+def _labelled(rng: Generator, x: Array, src: Array, dst: Array) -> Inputs:
+    return Inputs({"x": x, "src": src, "dst": dst, "labels": rng.integers(2, size=len(x))})
+
+
+def power_law(rng: Generator) -> Inputs:
+    graph = inputs.generated_graph(rng, nodes=200_000, edges=2_000_000).arrays
+    return _labelled(rng, graph["x"], graph["src"], graph["dst"])
+
+
+def even_graph(rng: Generator, nodes: int = 200_000, degree: int = 25) -> Inputs:
+    x = rng.standard_normal([nodes, WIDTH], np.float32)
+    return _labelled(rng, x, *rng.integers(nodes, size=[2, degree * nodes]))
+
+
+def molecules(rng: Generator, count: int = 8, graphs: int = 128) -> Inputs:
+    """`count` batches of trees, with 10 to 42 atoms of 9 kinds."""
+    arrays: dict[str, Array] = {}
+    for number in range(count):
+        sizes = rng.integers(10, 43, graphs)
+        graph_of = np.repeat(np.arange(graphs), sizes)
+        places = np.arange(len(graph_of)) - (sizes.cumsum() - sizes)[graph_of]
+        children = np.flatnonzero(places)
+        parents = children - 1 - rng.integers(np.minimum(places[children], 4))
+        arrays |= {
+            f"x_{number}": np.eye(9, dtype=np.float32)[rng.integers(9, size=len(graph_of))],
+            f"src_{number}": np.append(children, parents),
+            f"dst_{number}": np.append(parents, children),
+            f"graph_of_{number}": graph_of,
+            f"labels_{number}": rng.integers(2, size=graphs).astype(np.float32),
+        }
+    return Inputs(arrays)
+
+
+def molecule_batches(arrays: dict[str, Array]) -> list[list[Array]]:
+    flat = list(arrays.values())
+    return [flat[first : first + 5] for first in range(0, len(flat), 5)]
+
+
+def seed_batches(nodes: int, count: int = 16) -> Array:
+    return np.random.default_rng(0).permutation(nodes)[: count * SEEDS].reshape(count, SEEDS)
