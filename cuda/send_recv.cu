@@ -1,4 +1,5 @@
 // Messages of one operand. Most of the work is Device::Reduce.
+#include "cc/engine/propagate.h"
 #include "cc/engine/send_recv.h"
 #include "cuda/reduce.cuh"
 
@@ -38,6 +39,7 @@ void SumMatching(Device& device, const Gather& gather, ConstMatrix row_keys, Con
 const Implement<SendRecvArgs> kSendRecv(engine::Run);
 const Implement<SendSharesArgs> kSendShares(engine::Run);
 const Implement<SendMatchingArgs> kSendMatching(engine::Run);
+const Implement<PropagateArgs> kPropagate(engine::Run);
 const Implement<GroupEdgesArgs> kGroupEdges(engine::Run);
 
 }  // namespace tso::cuda

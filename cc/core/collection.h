@@ -1,6 +1,7 @@
 // Many features that look ids up in many tables.
 #pragma once
 
+#include "cc/core/apply_rows.h"
 #include "cc/core/packed.h"
 
 namespace tso {
@@ -11,6 +12,10 @@ struct CollectionTable {
   int64_t dim;
   std::vector<Shard> shards;  // One at least. Only a lookup reads their data.
   bool frozen = false;        // Then its gradient has no rows.
+
+  int64_t RowsOfShard(size_t s) const {
+    return (s + 1 < shards.size() ? shards[s + 1].first_row : hash.rows()) - shards[s].first_row;
+  }
 };
 
 // A feature's ids come as examples. Each example is one bag, or with Combiner::kSingle a bag for
@@ -63,6 +68,13 @@ struct LookupFeaturesArgs {
 struct FeaturesGradArgs {
   Collection collection;
   std::function<SparseRows(int shard, int64_t count, int64_t dim)> allocate;
+};
+
+// The step that those gradients would give, without writing them out. Tables and vectors are
+// float32, and there is an update for each shard of each table that is not frozen.
+struct StepFeaturesArgs {
+  Collection collection;
+  std::vector<RowUpdate> updates;
 };
 
 // Only refuses what a lookup would.

@@ -28,6 +28,12 @@ class PerWorker {
   T* data_;
 };
 
+// A type of part may overload this, to say that it needs none of its rarer options.
+template <class Part>
+constexpr bool IsUsual(const Part&) {
+  return false;
+}
+
 class Device final : public Backend {
  public:
   static constexpr DeviceKind kKind = DeviceKind::kCpu;
@@ -60,12 +66,19 @@ class Device final : public Backend {
   // Calls `visit(parts[p], i, entry)` for each entry of the runs, which is the i-th of run p.
   template <class Part, class Visitor>
   void ForEachInParts(const Part* parts, const Runs& runs, Visitor visit) {
-    ForEachRangeInRuns(runs, /*cost=*/6, [&](int64_t run, int64_t begin, int64_t end) {
-      const Visitor local = visit;
-      const Part part = parts[run];
-      const int64_t first = runs.starts[run];
-      for (int64_t i = begin; i < end; ++i) local(part, i, first + i);
-    });
+    ForEachRangeInRuns(runs, /*cost=*/6,
+                       [&](int64_t run, int64_t begin, int64_t end) __attribute__((flatten)) {
+                         const Visitor local = visit;
+                         const Part part = parts[run];
+                         const int64_t first = runs.starts[run];
+                         // The compiler can strip the first of the two loops of most of its
+                         // branches.
+                         if (IsUsual(part)) {
+                           for (int64_t i = begin; i < end; ++i) local(part, i, first + i);
+                         } else {
+                           for (int64_t i = begin; i < end; ++i) local(part, i, first + i);
+                         }
+                       });
   }
 
   // Fails with `describe(i)` for the first i at which `holds(i)` does not. The CPU throws at once,

@@ -1,4 +1,5 @@
-// The gradients of all the tables of a collection, as one grouping and one reduction.
+// The gradients of all the tables of a collection, as one grouping and one reduction. A device
+// supplies StepRows, as for the optimizers.
 #pragma once
 
 #include "cc/engine/collection.h"
@@ -62,14 +63,17 @@ struct ShardGradient {
   uint32_t dim;
   int64_t* rows;
   char* values;
+  uint32_t update;
 };
 
 inline std::vector<ShardGradient> ShardsOf(const Collection& collection) {
   std::vector<ShardGradient> shards;
-  uint32_t first_key = 0;
+  uint32_t first_key = 0, update = 0;
   for (const CollectionTable& table : collection.tables) {
     for (const Shard& shard : table.shards) {
-      shards.push_back({uint32_t(first_key + shard.first_row), uint32_t(table.dim)});
+      shards.push_back(
+          {uint32_t(first_key + shard.first_row), uint32_t(table.dim), nullptr, nullptr, update});
+      update += !table.frozen;
     }
     first_key += table.hash.rows();
   }
@@ -93,10 +97,17 @@ const uint32_t* FirstRuns(Device& device, const std::vector<ShardGradient>& shar
   });
 }
 
+// A run of the bags' gradients for each row that was read.
+struct GradientsByRow {
+  AddressedRows terms;  // Without its widths.
+  SparseGroups groups;
+  Runs of_shards;  // Which runs each shard has. `cuts` is the same on the host.
+  std::vector<uint32_t> cuts;
+};
+
 template <class G, class Device>
-void FeaturesGrad(Device& device, const FeaturesGradArgs& args) {
+GradientsByRow GroupGradients(Device& device, const Collection& collection) {
   using A = Accum<G>;
-  const Collection& collection = args.collection;
   const PlacedCollection placed = Place(device, collection);
   FindKeys(device, placed);
   const FeatureBags<A> bags = BagsOf<A>(device, placed, collection.vector_type);
@@ -104,41 +115,65 @@ void FeaturesGrad(Device& device, const FeaturesGradArgs& args) {
   const int64_t size = placed.ids.total();
   const Sorted by_key = device.Sort(IndicesOf(placed.keys, size), placed.no_key);
   const Selection edges = RunEdges(device, by_key, size, placed.no_key);
-  std::vector<ShardGradient> shards = ShardsOf(collection);
+  const std::vector<ShardGradient> shards = ShardsOf(collection);
   const uint32_t* first_runs = FirstRuns(device, shards, placed.no_key, by_key, edges);
   const std::vector<uint32_t> cuts = device.ConfirmCounts(first_runs, shards.size() + 1);
   const SortedIds sorted{{{edges.positions, cuts.back(), size}, by_key.order, by_key.keys},
                          device.RunOfEachEntry(bags.runs)};
-
-  for (size_t s = 0; s < shards.size(); ++s) {
-    const SparseRows result = args.allocate(s, cuts[s + 1] - cuts[s], shards[s].dim);
-    shards[s].rows = result.rows;
-    shards[s].values = static_cast<char*>(result.values.data);
-  }
-  auto* sums = device.scratch().template Allocate<void*>(cuts.back());
-  auto* widths = device.scratch().template Allocate<uint32_t>(cuts.back());
-  const int64_t element_bytes = FloatBytes(collection.table_type);
-  device.ForEachInParts(device.Upload(shards),
-                        Runs{first_runs, int64_t(shards.size()), cuts.back()},
-                        [=] TSO_ON_DEVICE(const ShardGradient& shard, int64_t i, int64_t run) {
-                          shard.rows[i] = sorted.groups.Key(run) - shard.first_key;
-                          sums[run] = shard.values + i * shard.dim * element_bytes;
-                          widths[run] = shard.dim;
-                        });
-
   const void** grads = Tabulate<const void*>(device, size, [=] TSO_ON_DEVICE(int64_t e) {
     return bags.vectors[sorted.bag_of[sorted.groups.order[e]]];
   });
   KeepWonColumns<G>(device, placed, sorted, grads);
-  device.Reduce({sorted.groups.runs, grads, widths, collection.vector_type, BoundsOf(collection),
-                 SortedShares<A>(device, placed, bags.divisors, sorted)},
-                {sums, collection.table_type});
+  return {{sorted.groups.runs, grads, nullptr, collection.vector_type, BoundsOf(collection),
+           SortedShares<A>(device, placed, bags.divisors, sorted)},
+          sorted.groups,
+          {first_runs, int64_t(shards.size()), cuts.back()},
+          cuts};
 }
 
 template <class Device>
 void Run(Device& device, const FeaturesGradArgs& args) {
-  VisitFloat(args.collection.vector_type,
-             [&](auto element) { FeaturesGrad<decltype(element)>(device, args); });
+  const Collection& collection = args.collection;
+  GradientsByRow by_row;
+  VisitFloat(collection.vector_type,
+             [&](auto element) { by_row = GroupGradients<decltype(element)>(device, collection); });
+  std::vector<ShardGradient> shards = ShardsOf(collection);
+  for (size_t s = 0; s < shards.size(); ++s) {
+    const SparseRows result = args.allocate(s, by_row.cuts[s + 1] - by_row.cuts[s], shards[s].dim);
+    shards[s].rows = result.rows;
+    shards[s].values = static_cast<char*>(result.values.data);
+  }
+  const SparseGroups groups = by_row.groups;
+  auto* sums = device.scratch().template Allocate<void*>(groups.runs.count);
+  auto* widths = device.scratch().template Allocate<uint32_t>(groups.runs.count);
+  const int64_t element_bytes = FloatBytes(collection.table_type);
+  device.ForEachInParts(device.Upload(shards), by_row.of_shards,
+                        [=] TSO_ON_DEVICE(const ShardGradient& shard, int64_t i, int64_t run) {
+                          shard.rows[i] = groups.Key(run) - shard.first_key;
+                          sums[run] = shard.values + i * shard.dim * element_bytes;
+                          widths[run] = shard.dim;
+                        });
+  by_row.terms.widths = widths;
+  device.Reduce(by_row.terms, {sums, collection.table_type});
+}
+
+template <class Device>
+void Run(Device& device, const StepFeaturesArgs& args) {
+  GradientsByRow by_row = GroupGradients<float>(device, args.collection);
+  const SparseGroups groups = by_row.groups;
+  auto* places = device.scratch().template Allocate<RowSteps::Place>(groups.runs.count);
+  auto* widths = device.scratch().template Allocate<uint32_t>(groups.runs.count);
+  device.ForEachInParts(device.Upload(ShardsOf(args.collection)), by_row.of_shards,
+                        [=] TSO_ON_DEVICE(const ShardGradient& shard, int64_t, int64_t run) {
+                          places[run] = {shard.update, groups.Key(run) - shard.first_key};
+                          widths[run] = shard.dim;
+                        });
+  by_row.terms.widths = widths;
+  for (const RowUpdate& update : args.updates) {
+    by_row.terms.bounds.Cover(update.var.cols, update.var.data);
+    for (const void* slot : update.slots) by_row.terms.bounds.Cover(update.var.cols, slot);
+  }
+  StepRows(device, by_row.terms, RowSteps{args.updates[0], device.Upload(args.updates), places});
 }
 
 }  // namespace tso::engine

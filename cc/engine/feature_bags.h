@@ -17,6 +17,11 @@ struct PlacedFeature : Feature {
   PoolRows table_bytes;
 };
 
+inline bool IsUsual(const PlacedFeature& f) {
+  return f.hash.kind() == HashKind::kNone && f.ids.values.wide && !f.frozen && !f.weights &&
+         !f.table_bytes.shards && f.combiner != Combiner::kSingle && !f.mask && !f.offsets;
+}
+
 struct PlacedCollection {
   std::vector<PlacedFeature> on_host;
   const PlacedFeature* features;

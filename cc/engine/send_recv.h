@@ -27,6 +27,20 @@ const A* EdgeShares(Device& device, const Endpoints& from, const uint32_t* sende
   });
 }
 
+// The same products, made once for each sender of a Graph and not for each of its edges.
+template <class Device>
+ConstMatrix DividedAmongEdges(Device& device, ConstMatrix x, const uint32_t* starts) {
+  const float* shares = Tabulate<float>(device, x.rows, [=] TSO_ON_DEVICE(int64_t node) {
+    return 1.f / (starts[node + 1] - starts[node]);
+  });
+  const Matrix divided =
+      MatrixOf(device.scratch().template Allocate<float>(x.size()), x.rows, x.cols);
+  device.ForEachCell(x.rows, x.cols, [=] TSO_ON_DEVICE(int64_t node, int64_t col) {
+    divided.Row<float>(node)[col] = shares[node] * x.Row<float>(node)[col];
+  });
+  return divided;
+}
+
 template <class Device>
 void Run(Device& device, const SendSharesArgs& args) {
   // The degrees come from the senders' own groups or index, which the receivers' groups bypass.
@@ -37,9 +51,14 @@ void Run(Device& device, const SendSharesArgs& args) {
   }
   const Inbox inbox = GroupByReceiver(device, args.edges);
   Gather gather{inbox.runs, inbox.senders, args.x};
-  VisitFloat(args.x.dtype, [&](auto element) {
-    gather.weights = EdgeShares<Accum<decltype(element)>>(device, args.edges.from, inbox.senders);
-  });
+  const Endpoints& from = args.edges.from;
+  if (from.grouped() && args.x.dtype == DType::kFloat32 && args.x.size() < 8 * from.index.size) {
+    gather.table = DividedAmongEdges(device, args.x, Words(from.lists.starts));
+  } else {
+    VisitFloat(args.x.dtype, [&](auto element) {
+      gather.weights = EdgeShares<Accum<decltype(element)>>(device, from, inbox.senders);
+    });
+  }
   device.Reduce(gather, Reduction::kSum, args.out);
 }
 

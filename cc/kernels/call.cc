@@ -76,8 +76,8 @@ void CheckCount(const char* name, size_t given, size_t wanted) {
   Check(given == wanted, "`", name, "` must have ", wanted, " entries, but has ", given);
 }
 
-Call::Call(tensorflow::OpKernelContext* context)
-    : context_(context), backend_(MakeBackend(context, *this)) {}
+Call::Call(tensorflow::OpKernelContext* context, bool is_first)
+    : context_(context), is_first_(is_first), backend_(MakeBackend(context, *this)) {}
 
 const Tensor& Call::Input(const char* name) const {
   const Tensor* tensor;

@@ -46,9 +46,10 @@ void CheckCount(const char* name, size_t given, size_t wanted);
 
 class Call final : public ScratchAllocator {
  public:
-  explicit Call(tensorflow::OpKernelContext* context);
+  Call(tensorflow::OpKernelContext* context, bool is_first);
 
   tensorflow::OpKernelContext* context() const { return context_; }
+  bool is_first() const { return is_first_; }  // Of its node in a graph.
   Backend& backend() { return *backend_; }
 
   const Tensor& Input(const char* name) const;
@@ -69,6 +70,7 @@ class Call final : public ScratchAllocator {
   std::shared_ptr<void> AllocateBytes(int64_t bytes) override;
 
   tensorflow::OpKernelContext* context_;
+  bool is_first_;
   std::unique_ptr<Backend> backend_;
 };
 

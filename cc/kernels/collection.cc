@@ -1,5 +1,5 @@
 #include "cc/kernels/features.h"
-#include "cc/kernels/variables.h"
+#include "cc/kernels/updates.h"
 
 namespace tso::kernels {
 namespace {
@@ -48,10 +48,8 @@ class LookupFeatures : public CollectionKernel {
     auto next_shard = shards.tensors().begin();
     for (CollectionTable& table : collection.tables) {
       for (size_t s = 0; s < table.shards.size(); ++s) {
-        const int64_t end =
-            s + 1 < table.shards.size() ? table.shards[s + 1].first_row : table.hash.rows();
         const int64_t width = bits_ ? collection.RowBytes(table.dim) : table.dim;
-        const TensorShape shape = ShapeOf({end - table.shards[s].first_row, width});
+        const TensorShape shape = ShapeOf({table.RowsOfShard(s), width});
         table.shards[s].data = CheckShape("tables", **next_shard++, shape).data();
       }
     }
@@ -77,13 +75,13 @@ class LookupFeatures : public CollectionKernel {
   int bits_;
 };
 
-class LookupFeaturesGrad : public CollectionKernel {
+class GradientKernel : public CollectionKernel {
  public:
-  explicit LookupFeaturesGrad(Construction* c)
+  explicit GradientKernel(Construction* c)
       : CollectionKernel(c), frozen_(Attr<std::vector<bool>>(c, "table_frozen")) {}
 
- private:
-  void Run(Call& call) const override {
+ protected:
+  ShapedCollection ReadWithGrads(const Call& call) const {
     ShapedCollection collection = Read(call);
     CheckCount("table_frozen", frozen_.size(), collection.tables.size());
     for (size_t t = 0; t < frozen_.size(); ++t) collection.tables[t].frozen = frozen_[t];
@@ -99,14 +97,46 @@ class LookupFeaturesGrad : public CollectionKernel {
       collection.features[number].max_indices = static_cast<int64_t*>(
           CheckShape("max_indices", winners[next_max++], collection.OwnShape(number)).data());
     }
+    return collection;
+  }
+
+ private:
+  std::vector<bool> frozen_;
+};
+
+class LookupFeaturesGrad : public GradientKernel {
+  using GradientKernel::GradientKernel;
+
+  void Run(Call& call) const override {
     const auto allocate = [&](int shard, int64_t count, int64_t dim) {
       return SparseRows{static_cast<int64_t*>(call.Output(shard, {count}).data()),
                         RowsOf(call.Output(num_shards_ + shard, {count, dim}))};
     };
-    call.backend().Run(FeaturesGradArgs{std::move(collection), allocate});
+    call.backend().Run(FeaturesGradArgs{ReadWithGrads(call), allocate});
+  }
+};
+
+class StepFeatures : public GradientKernel {
+ public:
+  explicit StepFeatures(Construction* c) : GradientKernel(c), rule_(c) {}
+
+ private:
+  void Run(Call& call) const override {
+    ShapedCollection collection = ReadWithGrads(call);
+    const Updates updates(call, rule_, table_type_);
+    std::vector<TensorShape> shapes;
+    for (const CollectionTable& table : collection.tables) {
+      for (size_t s = 0; !table.frozen && s < table.shards.size(); ++s) {
+        shapes.push_back(ShapeOf({table.RowsOfShard(s), table.dim}));
+      }
+    }
+    CheckCount("var", updates.each().size(), shapes.size());
+    for (size_t v = 0; v < shapes.size(); ++v) CheckShape("var", updates.Var(v), shapes[v]);
+    if (updates.ChangeNothing()) return;
+    call.backend().Run(StepFeaturesArgs{std::move(collection), updates.each()});
   }
 
-  std::vector<bool> frozen_;
+  RuleAttrs rule_;
 };
 
 class CheckFeatures : public Kernel {
@@ -144,6 +174,9 @@ class FeatureRows : public Kernel {
 const Registration kCollectionKernels[] = {
     {"Tso>LookupFeatures", Make<LookupFeatures>, {"tables"}},
     {"Tso>LookupFeaturesGrad", Make<LookupFeaturesGrad>},
+    {"Tso>StepFeatures",
+     Make<StepFeatures>,
+     {"var", "slots", "lr", "settings", "decay", "key", "counter"}},
     {"Tso>CheckFeatures", Make<CheckFeatures>},
     {"Tso>FeatureRows", Make<FeatureRows>},
 };

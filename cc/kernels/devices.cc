@@ -72,6 +72,10 @@ void PrepareToFill(tensorflow::OpKernelContext* context, const tensorflow::Tenso
   if (!OnGpu(context)) cpu::AskForHugePages(fresh.data(), fresh.TotalBytes());
 }
 
+void PrepareForRandomReads(tensorflow::OpKernelContext* context, const tensorflow::Tensor& table) {
+  if (!OnGpu(context)) cpu::MoveToHugePages(table.data(), table.TotalBytes());
+}
+
 std::unique_ptr<Backend> MakeBackend(tensorflow::OpKernelContext* context,
                                      ScratchAllocator& scratch) {
 #ifdef TSO_CUDA_VERSION

@@ -18,4 +18,7 @@ std::unique_ptr<Backend> MakeBackend(tensorflow::OpKernelContext* context,
 // Makes the first write to a tensor that was just allocated cheaper, where the device has a way.
 void PrepareToFill(tensorflow::OpKernelContext* context, const tensorflow::Tensor& fresh);
 
+// Likewise for reading the rows of a variable in no order. This may take as long as a copy.
+void PrepareForRandomReads(tensorflow::OpKernelContext* context, const tensorflow::Tensor& table);
+
 }  // namespace tso::kernels

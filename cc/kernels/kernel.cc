@@ -4,7 +4,7 @@ namespace tso::kernels {
 
 void Kernel::Compute(tensorflow::OpKernelContext* context) {
   try {
-    Call call(context);
+    Call call(context, !has_run_.load() && !has_run_.exchange(true));
     Run(call);
   } catch (const FailedStatus& failure) {
     context->SetStatus(failure.status);

@@ -1,6 +1,7 @@
 // The base of every OpKernel, and their registration.
 #pragma once
 
+#include <atomic>
 #include <initializer_list>
 
 #include "cc/kernels/call.h"
@@ -18,6 +19,8 @@ class Kernel : public tensorflow::OpKernel {
 
  private:
   virtual void Run(Call& call) const = 0;
+
+  std::atomic<bool> has_run_ = false;
 };
 
 template <class T>

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "cc/kernels/devices.h"
 #include "tensorflow/core/framework/resource_mgr.h"
 
 namespace tso::kernels {
@@ -75,6 +76,7 @@ void ReadableInput::Lock(Call& call, const std::vector<VariableInput>& inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     CheckContents(inputs[i].name, *variables_[i], inputs[i].dtype);
     tensors_.push_back(variables_[i]->tensor());
+    if (call.is_first()) PrepareForRandomReads(call.context(), *tensors_.back());
   }
 }
 
@@ -89,6 +91,7 @@ WritableVariables::WritableVariables(Call& call, const std::vector<VariableInput
   for (size_t i = 0; i < inputs.size(); ++i) {
     CheckContents(inputs[i].name, *variables_[i], inputs[i].dtype);
     Unshare(call, *variables_[i]->tensor());
+    if (call.is_first()) PrepareForRandomReads(call.context(), *variables_[i]->tensor());
   }
 }
 

@@ -1,29 +1,19 @@
 #include "cc/ops/shapes.h"
+#include "cc/ops/updates.h"
 
 namespace tso::ops {
 
 // One step of `rule` on each `var`: on the rows that its `indices` name, or without any on every
 // row. A scalar is one row. `grad` has the type of `var`, or is float32 for a half type, like
-// `slots`, which lists each variable's in turn. `settings` are the rule's own, in the order of
-// cc/kernels/apply_rows.cc. A variable's entry in `streams` is added to the high word of `counter`.
+// `slots`, which lists each variable's in turn.
 REGISTER_OP("Tso>ApplyRows")
     .Input("var: N * resource")
     .Input("slots: M * resource")
     .Input("grad: N * Tgrad")
     .Input("indices: Tindices")
-    .Input("lr: double")
-    .Input("settings: double")
-    .Input("decay: double")
-    .Input("key: uint64")
-    .Input("counter: uint64")
-    .Attr(kFloatType)
-    .Attr("N: int >= 1")
-    .Attr("M: int >= 0")
+    .TSO_RULE.Attr(kFloatType)
     .Attr("Tgrad: {half, bfloat16, float, double}")
     .Attr("Tindices: list({int32, int64}) >= 0")
-    .Attr("streams: list(int)")
-    .Attr("rule: {'sgd', 'adagrad', 'rowwise_adagrad', 'adam', 'amsgrad', 'ftrl', 'warm_ftrl'}")
-    .Attr("skip_zero_rows: bool")
     .SetShapeFn(tensorflow::shape_inference::NoOutputs);
 
 REGISTER_OP("Tso>SparseApplyFtrl")

@@ -1,4 +1,5 @@
 #include "cc/ops/shapes.h"
+#include "cc/ops/updates.h"
 
 namespace tso::ops {
 namespace {
@@ -149,6 +150,20 @@ REGISTER_OP("Tso>LookupFeaturesGrad")
     .Attr("num_vectors: int >= 1")
     .Attr("num_max: int >= 0")
     .SetShapeFn(FeaturesGradShape);
+
+// Tso>LookupFeaturesGrad and Tso>ApplyRows in one pass. `var` has the shards that are not frozen.
+REGISTER_OP("Tso>StepFeatures")
+    .Input("var: N * resource")
+    .Input("slots: M * resource")
+    .Input("grads: num_vectors * Tvectors")
+    .Input("max_indices: num_max * int64")
+    .TSO_FEATURES.TSO_RULE.Attr("table_frozen: list(bool)")
+    .Attr("T: {float}")
+    .Attr("Tvectors: {float}")
+    .Attr("num_shards: int >= 1")
+    .Attr("num_vectors: int >= 1")
+    .Attr("num_max: int >= 0")
+    .SetShapeFn(tensorflow::shape_inference::NoOutputs);
 
 // It is stateful, or a graph's optimizer would drop it.
 REGISTER_OP("Tso>CheckFeatures")

@@ -9,10 +9,12 @@ from tests.collection import reference
 from tests.embedding.fuzz_packed import tame_values
 from tests.embedding.reference import packed
 from tests.fuzz.draw import HALVES, Draw
+from tests.optim import fuzz as updates
 
 COMBINERS, MODES = ["sum", "mean", "sqrtn", "max", "single"], ["index", "index_or_skip", "hash"]
 _SIZES, _FLAGS = [-1, 0, 1, 2, 5, 2**40], [False, True]
 CHOICES = {
+    "rule": updates.CHOICES["rule"],
     "bits": [0, 4, 8, 16],
     "combiners": COMBINERS,
     "table_ids": MODES,
@@ -95,7 +97,35 @@ class Calls(Draw):
         }
 
     def lookup_features_grad(self):
-        call, tables, vectors = self._typed()
+        return self._gradient(*self._typed())
+
+    def step_features(self):
+        self.dtype = self.wide = np.float32
+        call, tables, _ = self._typed()
+        call, rule = self._gradient(call, tables, np.float32), self.one_of(CHOICES["rule"])
+        call["table_frozen"][0] = False
+        var = list(itertools.compress(tables, _trained_shards(call)))
+        count, settings = updates.SLOTS_AND_SETTINGS[rule]
+        axes = 1 if rule == "rowwise_adagrad" else 2
+        return (
+            call
+            | self.philox()
+            | {
+                "var": var,
+                "slots": [
+                    abs(self.floats(*each.shape[:axes])) for each in var for _ in range(count)
+                ],
+                "lr": abs(self.floats(dtype=np.float64)),
+                "settings": np.array(settings, np.float64),
+                "decay": np.array(0.125),
+                "streams": [0] * len(var),
+                "rule": rule,
+                # A sum that cancels may or may not round to zero.
+                "skip_zero_rows": False,
+            }
+        )
+
+    def _gradient(self, call, tables, vectors):
         results = lookup_features([table.astype(float) for table in tables], **call)
         count, winners = 1 if call["concat"] else len(call["ids"]), call["combiners"].count("max")
         return call | {
@@ -170,6 +200,20 @@ def lookup_features_grad(grads, max_indices, table_frozen, **call):
             rows.append(named - first)
             values.append(whole[named])
     return [*rows, *values]
+
+
+def _trained_shards(call):
+    return ~np.repeat(call["table_frozen"], call["table_shards"])
+
+
+def step_features(var, slots, **call):
+    names = "lr", "settings", "decay", "key", "counter", "streams", "rule", "skip_zero_rows"
+    options = {name: call.pop(name) for name in names}
+    results, trained = lookup_features_grad(**call), _trained_shards(call)
+    rows, values = (
+        list(itertools.compress(half, trained)) for half in (results, results[len(trained) :])
+    )
+    return updates.apply_rows(var, slots, values, rows, **options)
 
 
 def check_features(**call):

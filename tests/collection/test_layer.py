@@ -42,9 +42,44 @@ def test_a_step_has_as_many_ops_with_40_features_as_with_4(ids):
     mapping = {"Tso>CheckFeatures": 1, "Tso>AdmitIds": 1} if ids == "dynamic" else {}
     ours = {op: count for op, count in many.items() if op.startswith("Tso>")}
     assert (
-        ours == {"Tso>LookupFeatures": 1, "Tso>LookupFeaturesGrad": 1, "Tso>ApplyRows": 1} | mapping
+        ours
+        == {"Tso>LookupFeatures": 1, "Tso>LookupFeaturesGrad": 1, "Tso>StepFeatures": 1} | mapping
     )
     assert few == many
+
+
+@pytest.mark.parametrize("name", ["Adam", "Adagrad", "RowwiseAdagrad", "Ftrl"])
+def test_a_step_straight_from_the_lookups_has_the_bits_of_one_from_their_gradients(name, rng):
+    ids = tf.RaggedTensor.from_row_lengths(rng.integers(-1, 9, size=3000), [2, 0, 2990, 8])
+    weights = {"a": ids.with_values(rng.uniform(1, 2, 3000).astype(np.float32))}
+    upstream = rng.normal(size=[4, 43]).astype(np.float32)
+
+    def trained(compile_step):
+        keras.utils.set_random_seed(0)
+        tables = {"a": Table(9, 3, num_shards=2), "b": Table(9, 16), "c": Table(9, 8, num_shards=3)}
+        combiners = {"a": "mean", "b": "max", "c": "sum"}
+        features = {t: Feature(t, how, padding_id=-1, input="ids") for t, how in combiners.items()}
+        layer = EmbeddingCollection(tables, features | {"again": features["b"]}, concat=True)
+        layer.build()
+        # With a shard left out, the others of its table must go the usual way.
+        variables, optimizer = layer.weights[:-1], getattr(optimizers, name)(0.1)
+        optimizer.build(variables)
+
+        @compile_step
+        def step():
+            with tf.GradientTape() as tape:
+                out = layer({"ids": ids}, weights)
+            grads = tape.gradient(out, variables, upstream)
+            optimizer.apply(grads, variables)
+            return grads[0].values
+
+        return step, [step(), step(), *layer.weights, *optimizer.variables]
+
+    (step, fused), (_, plain) = trained(tf.function), trained(lambda step: step)
+    types = [op.type for op in step.get_concrete_function().graph.get_operations()]
+    assert (types.count("Tso>StepFeatures"), types.count("Tso>ApplyRows")) == (1, 1)
+    for actual, expected in zip(fused, plain, strict=True):
+        assert_equal(actual, to_numpy(expected))
 
 
 def two_towers():

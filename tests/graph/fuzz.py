@@ -36,6 +36,11 @@ class Calls(Draw):
             "with_counts": self.one_of([False, True]),
         }
 
+    def propagate(self):
+        self.other_rows = self.rows
+        flags = {name: self.one_of([False, True]) for name in ("self_loops", "transposed")}
+        return self._edges() | flags | {"x": self.floats(self.rows, self.width, dtype=self.wide)}
+
     def send_recv_mean_grad(self):
         grad = self.floats(self.other_rows, self.width)
         return self._edges() | {"grad": grad, "num_src": np.array(self.rows)}
@@ -106,6 +111,16 @@ def _ends(num_src, num_dst, src_index, src_groups, dst_index, dst_groups):
 
 def _column(values, like):
     return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def propagate(x, self_loops, transposed, **edges):
+    src, dst = _ends(len(x), len(x), **edges)
+    np.add.at(matrix := np.zeros([len(x)] * 2), (dst, src), 1)
+    if self_loops:
+        np.fill_diagonal(matrix, 1)
+    scales = np.where(matrix.any(axis=1), matrix.sum(axis=1) ** -0.5, 0)
+    matrix *= np.outer(scales, scales)
+    return [np.tensordot(matrix.T if transposed else matrix, x, 1)]
 
 
 def send_recv(x, out_size, reduce_op, with_counts, **edges):

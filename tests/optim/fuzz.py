@@ -10,7 +10,7 @@ from tests.optim import reference
 
 CHOICES = {"rule": list(reference.RULES), "skip_zero_rows": [False, True]}
 _ADAM, _FTRL = [0.5, 0.75, 0.125], [0.5, 0.25, -0.5, 0.125]
-_SLOTS_AND_SETTINGS = {
+SLOTS_AND_SETTINGS = {
     "sgd": (0, []),
     "adagrad": (1, [0.25]),
     "rowwise_adagrad": (1, [0.25]),
@@ -31,7 +31,7 @@ class Calls(Draw):
 
     def apply_rows(self):
         rule, is_sparse = self.one_of(CHOICES["rule"]), self.one_of([True, True, False])
-        count, settings = _SLOTS_AND_SETTINGS[rule]
+        count, settings = SLOTS_AND_SETTINGS[rule]
         grad_type, call = self.one_of([self.dtype, self.wide]), collections.defaultdict(list)
         for width in [self.width, 3, 8][: self.one_of([1, 2, 3])]:
             self.width, self.rows = width, self.rng.integers(1, 7)

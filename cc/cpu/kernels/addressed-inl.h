@@ -63,8 +63,12 @@ template <class A>
 struct StoreAddressed {
   const uint32_t* widths;
   AddressedSums out;
+  int64_t last_run;
 
   HWY_INLINE void operator()(int64_t run, A* sums) const {
+    // The rows of one feature lie too far apart in a concatenation for the hardware to foresee.
+    const int64_t ahead = std::min(run + 8, last_run);
+    PrefetchTile(static_cast<const A*>(out.rows[ahead]), Min<int64_t>(widths[ahead], 64));
     if constexpr (std::is_same_v<A, float>) {
       if (out.dtype == DType::kFloat16) return Store<Float16>(run, sums);
       if (out.dtype == DType::kBFloat16) return Store<BFloat16>(run, sums);

@@ -14,7 +14,7 @@ namespace tso::cpu::HWY_NAMESPACE {
 void Reduce(Device& device, const AddressedRows& rows, const AddressedSums& out) {
   VisitFloat(rows.dtype, [&](auto element) {
     using T = decltype(element);
-    SumAddressed<T>(device, rows, StoreAddressed<Accum<T>>{rows.widths, out});
+    SumAddressed<T>(device, rows, StoreAddressed<Accum<T>>{rows.widths, out, rows.runs.count - 1});
   });
 }
 

@@ -26,7 +26,7 @@ class AttendFold {
       : args_(args),
         heads_(args.attention.heads),
         stride_(Stride(args.attention)),
-        batch_(args.attention, links) {}
+        batch_(args.attention, links, args.attention.in.value, args.shares) {}
 
   static int64_t Stride(const Attention& a) { return RoundUp(a.width, kLanes<A>); }
   static int64_t StateSize(const Attention& a) { return a.heads * (Stride(a) + 2); }
@@ -55,26 +55,28 @@ class AttendFold {
   HWY_INLINE void AddBatch(int64_t head, A* values, A& largest, A& sum) {
     const Tag<A> d;
     const Attention& a = args_.attention;
+    batch_.Prefetch(head);
     batch_.Score(head);
     if (args_.shares) batch_.Scatter(batch_.scores, head, args_.shares);
     Vec<A> best = hn::Set(d, largest);
     for (int k = 0; k < batch_.padded; k += kLanes<A>) best = hn::Max(best, batch_.scores.Load(k));
     const A before = std::exchange(largest, hn::ReduceMax(d, best));
     const Vec<A> shift = hn::Set(d, FiniteShift(largest));
-    const A scale = hn::GetLane(Exp<A>(hn::Set(d, before) - shift));
+    const bool rescales = before != largest && before != -INFINITY;
+    const A scale = rescales ? hn::GetLane(Exp<A>(hn::Set(d, before) - shift)) : 1;
 
-    typename LinkBatch<A>::PerLink weights, keep;
-    if (a.keep) batch_.Gather(a.keep, batch_.number, head, keep);
+    PerLink<A> weights;
+    const PerLink<A>* keep = batch_.Keep(head);
     Vec<A> total = hn::Zero(d);
     for (int k = 0; k < batch_.padded; k += kLanes<A>) {
       const Vec<A> powers = Exp<A>(batch_.scores.Load(k) - shift);
       total += powers;
-      weights.Store(k, a.keep ? powers * keep.Load(k) : powers);
+      weights.Store(k, keep ? powers * keep->Load(k) : powers);
     }
     sum = sum * scale + hn::ReduceSum(d, total);
-    batch_.Accumulate(
-        head, a.width, weights, [&](auto... at) HWY_ATTR { return batch_.Value(at...); }, values,
-        scale);
+    AddWeighted(batch_, head * a.width, a.width, weights, batch_.Carried(), values, scale);
+    if (a.in.edge_value)
+      AddWeighted(batch_, head * a.width, a.width, weights, batch_.EdgeValues(), values);
   }
 
   const AttentionArgs& args_;

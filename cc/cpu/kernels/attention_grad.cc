@@ -19,10 +19,11 @@ namespace {
 template <class A>
 class BackFold {
  public:
-  using PerLink = typename LinkBatch<A>::PerLink;
-
   explicit BackFold(const AttentionPass& pass)
-      : pass_(pass), a_(pass.args.attention), batch_(a_, pass.links) {}
+      : pass_(pass),
+        a_(pass.args.attention),
+        batch_(a_, pass.links, pass.links.at_src ? pass.args.grad : a_.in.value,
+               pass.args.shares_grad || pass.scores_grad || pass.weights) {}
 
   static int64_t SecondSize(const AttentionPass& pass) {
     const Attention& a = pass.args.attention;
@@ -39,12 +40,14 @@ class BackFold {
     const int64_t stride = Stride(pass_), second = SecondStart(pass_);
     std::fill_n(state, a_.heads * stride, 0);
     while (batch_.Take(node, begin, end)) {
-      batch_.Point(grad_, pass_.args.grad, batch_.dst, a_.width, pass_.links.at_src);
       for (int64_t h = 0; h < a_.heads; ++h) {
-        Differentiate(h);
-        AddToScored(h, state + h * stride, state + h * stride + second);
-        if (pass_.links.at_src)
-          batch_.Accumulate(h, a_.width, weights_, Grad(), state + h * stride + second);
+        A* sums = state + h * stride;
+        batch_.Prefetch(h);
+        Differentiate(node, h);
+        AddToScored(h, sums, sums + second);
+        if (pass_.links.at_src) {
+          AddWeighted(batch_, h * a_.width, a_.width, weights_, batch_.Carried(), sums + second);
+        }
       }
     }
   }
@@ -52,29 +55,39 @@ class BackFold {
   void Merge(const A* later, A* state) const { AddRow(later, state, a_.heads * Stride(pass_)); }
 
  private:
-  HWY_INLINE auto Grad() const {
-    return [this](int k, int64_t col, auto lanes)
-               HWY_ATTR { return LoadWide(grad_.starts[k] + col, lanes); };
+  // A head's column of a `[num_dst, heads]` tensor, at each link.
+  HWY_INLINE const PerLink<A>& AtDst(const void* tensor, int64_t node, int64_t head,
+                                     HeadColumns<A>& columns, PerLink<A>& filled) {
+    if (pass_.links.at_src) {
+      if (head == 0) batch_.PrefetchAhead(tensor, 0, 1);
+      return columns.Read(batch_, tensor, batch_.far, a_.heads, head);
+    }
+    std::fill_n(filled.values, kLinksInABatch,
+                static_cast<const A*>(tensor)[node * a_.heads + head]);
+    return filled;
   }
 
   // Fills in the weights, and the gradients of the scores.
-  HWY_INLINE void Differentiate(int64_t head) {
+  HWY_INLINE void Differentiate(int64_t node, int64_t head) {
     const Tag<A> d;
-    PerLink dots, log_sums, totals, keep, direct;
-    batch_.Gather(pass_.args.log_sums, batch_.dst, head, log_sums);
-    batch_.Gather(pass_.totals, batch_.dst, head, totals);
-    if (a_.keep) batch_.Gather(a_.keep, batch_.number, head, keep);
-    if (pass_.args.shares_grad) batch_.Gather(pass_.args.shares_grad, batch_.number, head, direct);
+    PerLink<A> dots, filled[2];
+    const PerLink<A>& log_sums = AtDst(pass_.args.log_sums, node, head, log_sums_, filled[0]);
+    const PerLink<A>& totals = AtDst(pass_.totals, node, head, totals_, filled[1]);
+    const PerLink<A>* keep = batch_.Keep(head);
+    const void* given = pass_.args.shares_grad;
+    const PerLink<A>* direct =
+        given ? &direct_.Read(batch_, given, batch_.number, a_.heads, head) : nullptr;
     batch_.Score(head);
-    batch_.Dots(
-        head, a_.width, Grad(), [&](auto... at) HWY_ATTR { return batch_.Value(at...); }, dots);
-    for (int k = 0; k < batch_.padded; k += kLanes<A>) {
+    const auto near = batch_.Near(pass_.links.at_src ? a_.in.value : pass_.args.grad, a_.width);
+    batch_.Dots(head, a_.width, near, batch_.Carried(), batch_.EdgeValues(), a_.in.edge_value,
+                dots);
+    for (int k = 0, size = batch_.padded; k < size; k += kLanes<A>) {
       const Vec<A> shift =
           hn::IfThenZeroElse(log_sums.Load(k) == hn::Set(d, -INFINITY), log_sums.Load(k));
       const Vec<A> shares = Exp<A>(batch_.scores.Load(k) - shift),
-                   kept = a_.keep ? keep.Load(k) : hn::Set(d, 1);
+                   kept = keep ? keep->Load(k) : hn::Set(d, 1);
       Vec<A> shares_grad = kept * dots.Load(k);
-      if (pass_.args.shares_grad) shares_grad += direct.Load(k);
+      if (direct) shares_grad += direct->Load(k);
       weights_.Store(k, shares * kept);
       scores_grad_.Store(k, shares * (shares_grad - totals.Load(k)));
     }
@@ -86,10 +99,9 @@ class BackFold {
   HWY_INLINE void AddToScored(int64_t head, A* of_own, A* of_attention) {
     const Tag<A> d;
     const bool at_src = pass_.links.at_src;
-    const auto add = [&](auto row, A* sums)
-                         HWY_ATTR { batch_.Accumulate(head, a_.depth, scores_grad_, row, sums); };
-    const auto summed = [&](auto... at)
-                            HWY_ATTR { return batch_.Query(at...) + batch_.Key(at...); };
+    const auto add = [&](auto row, A* sums) HWY_ATTR {
+      AddWeighted(batch_, head * a_.depth, a_.depth, scores_grad_, row, sums);
+    };
     if (batch_.HasScalarKeys()) {
       Vec<A> slopes = hn::Zero(d), values = hn::Zero(d);
       for (int k = 0; k < batch_.padded; k += kLanes<A>) {
@@ -100,21 +112,22 @@ class BackFold {
       *of_own += hn::ReduceSum(d, slopes);
       if (!at_src) *of_attention += hn::ReduceSum(d, values);
     } else if (a_.in.attention) {
-      add([&](auto... at) HWY_ATTR { return LeakySlope<A>(summed(at...)); }, of_own);
-      if (!at_src)
-        add([&](auto... at) HWY_ATTR { return LeakyRelu<A>(summed(at...)); }, of_attention);
-    } else if (at_src) {
-      add([&](auto... at) HWY_ATTR { return batch_.Query(at...); }, of_own);
+      batch_.VisitSums([&](auto sum) HWY_ATTR {
+        add([=](auto... at) HWY_ATTR { return LeakySlope<A>(sum(at...)); }, of_own);
+        if (!at_src)
+          add([=](auto... at) HWY_ATTR { return LeakyRelu<A>(sum(at...)); }, of_attention);
+      });
     } else {
-      add([&](auto... at) HWY_ATTR { return batch_.Key(at...); }, of_own);
+      add(batch_.FarScored(), of_own);
+      if (a_.in.edge_key && !at_src) add(batch_.EdgeKeys(), of_own);
     }
   }
 
   const AttentionPass& pass_;
   const Attention& a_;
   LinkBatch<A> batch_;
-  typename LinkBatch<A>::Rows grad_;
-  PerLink weights_, scores_grad_;
+  HeadColumns<A> log_sums_, totals_, direct_;
+  PerLink<A> weights_, scores_grad_;
 };
 
 }  // namespace

@@ -84,11 +84,30 @@ void CountingSort(Device& device, const Histograms& histograms, Bucket bucket_of
   });
 }
 
+bool AreInOrder(Indices keys) {
+  const auto in_order = [&](const auto* first) { return std::is_sorted(first, first + keys.size); };
+  return keys.wide ? in_order(static_cast<const int64_t*>(keys.data))
+                   : in_order(static_cast<const uint32_t*>(keys.data));
+}
+
+// For keys in order. A key's run ends after its last entry, or else where the run before it does.
+void FindStarts(Indices keys, int64_t num_keys, uint32_t* starts) {
+  std::fill_n(starts, num_keys + 1, 0);
+  for (int64_t i = 0; i < keys.size && keys.Word(i) < num_keys; ++i)
+    starts[keys.Word(i) + 1] = i + 1;
+  std::partial_sum(starts, starts + num_keys + 1, starts, Max<uint32_t>);
+}
+
 }  // namespace
 
 Groups Device::Group(Indices keys, int64_t num_keys, Indices values) {
   uint32_t* starts = scratch_.Allocate<uint32_t>(num_keys + 1);
   uint32_t* grouped = scratch_.Allocate<uint32_t>(keys.size);
+  if (AreInOrder(keys)) {  // As a sampled block's destinations are, and the graphs of a batch.
+    FindStarts(keys, num_keys, starts);
+    ForEach(keys.size, [=](int64_t i) { grouped[i] = values.data ? values.Word(i) : i; });
+    return {{starts, num_keys, keys.size}, grouped};
+  }
   CountingSort(
       *this, AllocateHistograms(*this, keys.size, num_keys + 1),
       [=](int64_t i) { return keys.Word(i); },
@@ -99,12 +118,11 @@ Groups Device::Group(Indices keys, int64_t num_keys, Indices values) {
 
 Sorted Device::Sort(Indices keys, uint32_t num_keys) {
   // The rows of a lookup's gradient reach the optimizer in order.
-  const auto* words = static_cast<const uint32_t*>(keys.data);
-  if (!keys.wide && std::is_sorted(words, words + keys.size)) {
-    return {words, engine::Iota(*this, keys.size)};
+  if (!keys.wide && AreInOrder(keys)) {
+    return {static_cast<const uint32_t*>(keys.data), engine::Iota(*this, keys.size)};
   }
   // Wider digits scatter to more lines than the cache holds, and small inputs cannot fill them.
-  const int max_digit_bits = keys.size < 4096 ? 8 : 11;
+  const int max_digit_bits = keys.size < 4096 ? 8 : 12;
   const int bits = 32 - __builtin_clz(num_keys | 1);
   const int passes = CeilDiv(bits, max_digit_bits);
   const int digit_bits = CeilDiv(bits, passes);

@@ -1,5 +1,5 @@
-// A batch of one node's links. Their scores are worked on with a link to a lane, and their rows
-// with a column to a lane.
+// A batch of one node's links, and their scores. The node is the near end of each, and its
+// neighbour the far one.
 #if defined(TSO_CPU_LINKS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef TSO_CPU_LINKS_INL_H_
 #undef TSO_CPU_LINKS_INL_H_
@@ -8,6 +8,7 @@
 #endif
 
 #include "cc/core/attention.h"
+#include "cc/cpu/kernels/link_rows-inl.h"
 #include "cc/cpu/simd/exp-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -15,7 +16,7 @@ namespace tso::cpu::HWY_NAMESPACE {
 
 template <class A>
 HWY_INLINE Vec<A> LeakyRelu(Vec<A> x) {
-  return hn::IfThenElse(x > hn::Zero(Tag<A>()), x, x * hn::Set(Tag<A>(), kLeakySlope));
+  return hn::Max(x, x * hn::Set(Tag<A>(), kLeakySlope));
 }
 
 template <class A>
@@ -24,127 +25,83 @@ HWY_INLINE Vec<A> LeakySlope(Vec<A> x) {
   return hn::IfThenElse(x > hn::Zero(d), hn::Set(d, 1), hn::Set(d, kLeakySlope));
 }
 
-// Lane k of the result is the sum of the lanes of `vectors[k]`.
-template <class A, int kCount = kLanes<A>>
-HWY_INLINE Vec<A> SumEach(const Vec<A>* vectors) {
-  if constexpr (kCount == 1) {
-    return vectors[0];
-  } else {
-    const Vec<A> low = SumEach<A, kCount / 2>(vectors),
-                 high = SumEach<A, kCount / 2>(vectors + kCount / 2);
-    return hn::ConcatEven(Tag<A>(), high, low) + hn::ConcatOdd(Tag<A>(), high, low);
-  }
-}
-
 template <class A>
-class LinkBatch {
+class LinkBatch : public LinkCount {
  public:
-  static constexpr int kSize = 32;
+  using Starts = const A* [kLinksInABatch];
 
-  struct alignas(64) PerLink {
-    A values[kSize];
-
-    HWY_INLINE Vec<A> Load(int first) const { return hn::Load(Tag<A>(), values + first); }
-    HWY_INLINE void Store(int first, Vec<A> v) { hn::Store(v, Tag<A>(), values + first); }
-  };
-
-  // Where each link's row of a tensor starts.
-  struct Rows {
-    const A* starts[kSize];
-  };
-
-  LinkBatch(const Attention& attention, const LinksAtNodes& links) : a_(attention), links_(links) {}
+  // The far ends' rows of `carried` are what the pass sums: the values, or the gradient.
+  LinkBatch(const Attention& a, const LinksAtNodes& links, const void* carried, bool numbered)
+      : a_(a),
+        links_(links),
+        carried_(static_cast<const A*>(carried)),
+        near_scored_(static_cast<const A*>(links.at_src ? a.in.key : a.in.query)),
+        far_scored_(static_cast<const A*>(links.at_src ? a.in.query : a.in.key)),
+        numbered_(numbered || a.keep || a.in.bias || a.in.edge_key || a.in.edge_value) {}
 
   // Takes links from `begin` on, and moves it past them. Returns whether it found any.
   HWY_INLINE bool Take(int64_t node, int64_t& begin, int64_t end) {
-    for (count = 0; begin < end && count < kSize; ++begin) {
-      const Link link = links_.At(node, begin);
-      src[count] = link.src, dst[count] = link.dst, number[count] = link.number;
-      count += link.counts;
+    node_ = node;
+    for (count = 0; count == 0 && begin < end;) Find(begin, end);
+    if (count == 0) return false;
+    for (padded = count; padded % kLanes<A>; ++padded)
+      far[padded] = far[0], number[padded] = number[0];
+    Point(carried_rows_, carried_, far, a_.width);
+    if (!HasScalarKeys()) Point(scored_rows_, far_scored_, far, a_.depth);
+    if (a_.in.edge_key) Point(edge_key_rows_, a_.in.edge_key, number, a_.depth);
+    if (a_.in.edge_value) Point(edge_value_rows_, a_.in.edge_value, number, a_.width);
+    return true;
+  }
+
+  // Fetches a head's columns of as many later links as there are in this batch. A head at a time,
+  // they arrive while others are worked on.
+  HWY_INLINE void Prefetch(int64_t head) const {
+    PrefetchAhead(carried_, head, a_.width);
+    if (HasScalarKeys() ? head == 0 : far_scored_ != carried_)
+      PrefetchAhead(far_scored_, head, a_.depth);
+  }
+
+  HWY_INLINE void PrefetchAhead(const void* tensor, int64_t head, int64_t size) const {
+    const int64_t stride = a_.heads * size;
+    for (int64_t col = head * size; col < Min<int64_t>((head + 1) * size, 256);
+         col += 64 / sizeof(A)) {
+      const A* column = static_cast<const A*>(tensor) + col;
+#pragma GCC unroll 4
+      for (int64_t e = ahead_; e < ahead_end_; ++e)
+        hwy::Prefetch(column + links_.neighbours[e] * stride);
     }
-    for (padded = count; padded % kLanes<A>; ++padded) {
-      src[padded] = src[0], dst[padded] = dst[0], number[padded] = number[0];
-    }
-    Point(query_, a_.in.query, dst, a_.depth, links_.at_src);
-    Point(key_, a_.in.key, src, a_.depth, !links_.at_src);
-    Point(value_, a_.in.value, src, a_.width, !links_.at_src);
-    if (a_.in.edge_key) Point(edge_key_, a_.in.edge_key, number, a_.depth, true);
-    if (a_.in.edge_value) Point(edge_value_, a_.in.edge_value, number, a_.width, true);
-    return count > 0;
   }
 
-  HWY_INLINE void Point(Rows& rows, const void* tensor, const uint32_t* index, int64_t per_head,
-                        bool is_far) const {
-    const int64_t stride = a_.heads * per_head;
-    for (int k = 0; k < padded; ++k)
-      rows.starts[k] = static_cast<const A*>(tensor) + index[k] * stride;
-    for (int k = 0; is_far && k < count; ++k)
-      PrefetchRow(rows.starts[k], Min<int64_t>(stride, 128));
+  RowOfAll<A> Near(const void* tensor, int64_t size) const {
+    return {static_cast<const A*>(tensor) + node_ * a_.heads * size};
+  }
+  RowOfEach<A> Carried() const { return {carried_rows_}; }
+  RowOfEach<A> FarScored() const { return {scored_rows_}; }
+  RowOfEach<A> EdgeKeys() const { return {edge_key_rows_}; }
+  RowOfEach<A> EdgeValues() const { return {edge_value_rows_}; }
+
+  // Calls `visit` with the rows of `query + key`.
+  template <class Visitor>
+  HWY_INLINE void VisitSums(Visitor visit) const {
+    const auto near = Near(near_scored_, a_.depth);
+    const auto far = FarScored(), edge = EdgeKeys();
+    if (!a_.in.edge_key)
+      return visit([=](auto... at) HWY_ATTR { return near(at...) + far(at...); });
+    visit([=](auto... at) HWY_ATTR { return near(at...) + far(at...) + edge(at...); });
   }
 
-  // From a tensor with one value for each head.
-  HWY_INLINE void Gather(const void* tensor, const uint32_t* index, int64_t head,
-                         PerLink& out) const {
-    const A* column = static_cast<const A*>(tensor) + head;
-    for (int k = 0; k < padded; ++k) out.values[k] = column[index[k] * a_.heads];
+  // The dot products of a destination's row with a source's, to which an edge's may be added.
+  HWY_INLINE void Dots(int64_t head, int64_t size, RowOfAll<A> near, RowOfEach<A> far,
+                       RowOfEach<A> edge, bool has_edge, PerLink<A>& out) const {
+    DotEach(*this, head * size, size, near, far, out);
+    if (!has_edge) return;
+    links_.at_src ? DotEach<true>(*this, head * size, size, far, edge, out)
+                  : DotEach<true>(*this, head * size, size, near, edge, out);
   }
 
-  HWY_INLINE void Scatter(const PerLink& values, int64_t head, void* tensor) const {
+  HWY_INLINE void Scatter(const PerLink<A>& values, int64_t head, void* tensor) const {
     for (int k = 0; k < count; ++k)
       static_cast<A*>(tensor)[number[k] * a_.heads + head] = values.values[k];
-  }
-
-  // These give lanes of link k's row, where `col` counts from the first head.
-  template <class Count>
-  HWY_INLINE Vec<A> Query(int k, int64_t col, Count lanes) const {
-    return LoadWide(query_.starts[k] + col, lanes);
-  }
-  template <class Count>
-  HWY_INLINE Vec<A> Key(int k, int64_t col, Count lanes) const {
-    const Vec<A> own = LoadWide(key_.starts[k] + col, lanes);
-    return a_.in.edge_key ? own + LoadWide(edge_key_.starts[k] + col, lanes) : own;
-  }
-  template <class Count>
-  HWY_INLINE Vec<A> Value(int k, int64_t col, Count lanes) const {
-    const Vec<A> own = LoadWide(value_.starts[k] + col, lanes);
-    return a_.in.edge_value ? own + LoadWide(edge_value_.starts[k] + col, lanes) : own;
-  }
-
-  // For each link, the dot product of `left(k, col, lanes)` and `right(k, col, lanes)` in a head.
-  template <class Left, class Right>
-  HWY_INLINE void Dots(int64_t head, int64_t size, Left left, Right right, PerLink& out) const {
-    for (int first = 0; first < padded; first += kLanes<A>) {
-      Vec<A> sums[kLanes<A>];
-      for (Vec<A>& sum : sums) sum = hn::Zero(Tag<A>());
-      ForEachVector<A>(size, [&](int64_t c, auto lanes) HWY_ATTR {
-        const int64_t col = head * size + c;
-#pragma GCC unroll 16
-        for (int k = 0; k < kLanes<A>; ++k) {
-          sums[k] = hn::MulAdd(left(first + k, col, lanes), right(first + k, col, lanes), sums[k]);
-        }
-      });
-      out.Store(first, SumEach<A>(sums));
-    }
-  }
-
-  // Scales a head's `sums`, and adds each link's `row(k, col, lanes)` times its weight.
-  template <class Row>
-  HWY_INLINE void Accumulate(int64_t head, int64_t size, const PerLink& weights, Row row, A* sums,
-                             A scale = 1) const {
-    const Tag<A> d;
-    ForEachTile<A, 4>(size, [&](auto tile) HWY_ATTR {
-      constexpr int kVectors = decltype(tile)::kVectors;
-      Vec<A> totals[kVectors];
-      for (int v = 0; v < kVectors; ++v)
-        totals[v] = hn::Load(d, sums + tile.Col(v)) * hn::Set(d, scale);
-      for (int k = 0; k < count; ++k) {
-        for (int v = 0; v < kVectors; ++v) {
-          const Vec<A> values = row(k, head * size + tile.Col(v), tile.count);
-          totals[v] = hn::MulAdd(hn::Set(d, weights.values[k]), values, totals[v]);
-        }
-      }
-      for (int v = 0; v < kVectors; ++v) hn::Store(totals[v], d, sums + tile.Col(v));
-    });
   }
 
   // A GAT's queries and keys are single numbers, so their sums take a link to a lane too.
@@ -152,31 +109,31 @@ class LinkBatch {
     return a_.in.attention && a_.depth == 1 && !a_.in.edge_key;
   }
 
-  // The lanes past the last link get -inf.
-  HWY_NOINLINE void Score(int64_t head) {
+  // The heads must come in order. The lanes past the last link get -inf.
+  HWY_INLINE void Score(int64_t head) {
     const Tag<A> d;
     const A* attention = static_cast<const A*>(a_.in.attention);
     if (HasScalarKeys()) {
-      for (int k = 0; k < padded; ++k)
-        summed.values[k] = query_.starts[k][head] + key_.starts[k][head];
-      for (int k = 0; k < padded; k += kLanes<A>) {
-        scores.Store(k, hn::Set(d, attention[head]) * LeakyRelu<A>(summed.Load(k)));
+      const PerLink<A>& others = far_keys_.Read(*this, far_scored_, far, a_.heads, head);
+      const Vec<A> own = hn::Set(d, near_scored_[node_ * a_.heads + head]),
+                   factor = hn::Set(d, attention[head]);
+      for (int k = 0, size = padded; k < size; k += kLanes<A>) {
+        const Vec<A> sum = own + others.Load(k);
+        summed.Store(k, sum);
+        scores.Store(k, factor * LeakyRelu<A>(sum));
       }
     } else if (attention) {
-      Dots(
-          head, a_.depth,
-          [&](int, int64_t col, auto lanes) HWY_ATTR { return LoadWide(attention + col, lanes); },
-          [&](int k, int64_t col, auto lanes)
-              HWY_ATTR { return LeakyRelu<A>(Query(k, col, lanes) + Key(k, col, lanes)); },
-          scores);
+      VisitSums([&](auto sum) HWY_ATTR {
+        DotEach(
+            *this, head * a_.depth, a_.depth, RowOfAll<A>{attention},
+            [=](auto... at) HWY_ATTR { return LeakyRelu<A>(sum(at...)); }, scores);
+      });
     } else {
-      Dots(
-          head, a_.depth, [&](auto... at) HWY_ATTR { return Query(at...); },
-          [&](auto... at) HWY_ATTR { return Key(at...); }, scores);
+      Dots(head, a_.depth, Near(near_scored_, a_.depth), FarScored(), EdgeKeys(), a_.in.edge_key,
+           scores);
     }
     if (a_.in.bias) {
-      PerLink bias;
-      Gather(a_.in.bias, number, head, bias);
+      const PerLink<A>& bias = biases_.Read(*this, a_.in.bias, number, a_.heads, head);
       for (int k = 0; k < padded; k += kLanes<A>) scores.Store(k, scores.Load(k) + bias.Load(k));
     }
     const int last = padded - kLanes<A>;
@@ -184,14 +141,50 @@ class LinkBatch {
                                       hn::Set(d, -INFINITY)));
   }
 
-  int count, padded;
-  uint32_t src[kSize], dst[kSize], number[kSize];
-  PerLink scores, summed;
+  // Dropout's factors, or null.
+  HWY_INLINE const PerLink<A>* Keep(int64_t head) {
+    return a_.keep ? &keeps_.Read(*this, a_.keep, number, a_.heads, head) : nullptr;
+  }
+
+  uint32_t far[kLinksInABatch], number[kLinksInABatch] = {};
+  PerLink<A> scores, summed;
 
  private:
-  Rows query_, key_, value_, edge_key_, edge_value_;
+  // What LinksAtNodes::At gives for each entry, without its branches.
+  HWY_INLINE void Find(int64_t& begin, int64_t end) {
+    const bool ends_in_loop = node_ < links_.num_loops && end == links_.runs.starts[node_ + 1];
+    const int64_t stop = Min(end - ends_in_loop, begin + kLinksInABatch);
+    const int64_t loops_before = Min<int64_t>(node_, links_.num_loops);
+    const uint32_t dropped = links_.drops_loops ? node_ : UINT32_MAX;
+    const uint32_t *neighbours = links_.neighbours, *edges = numbered_ ? links_.edges : nullptr;
+    int found = 0;
+    for (int64_t e = begin - loops_before; e < stop - loops_before; ++e) {
+      if (edges) number[found] = edges[e];
+      found += (far[found] = neighbours[e]) != dropped;
+    }
+    ahead_ = begin - loops_before + kLinksInABatch;
+    ahead_end_ = Min<int64_t>(ahead_ + stop - begin, links_.num_edges);
+    begin = stop;
+    if (ends_in_loop && begin + 1 == end && found < kLinksInABatch) {
+      far[found] = node_, number[found++] = links_.num_edges + node_;
+      ++begin;
+    }
+    count = found;
+  }
+
+  HWY_INLINE void Point(Starts& starts, const void* tensor, const uint32_t* rows,
+                        int64_t size) const {
+    const int64_t stride = a_.heads * size;
+    for (int k = 0; k < padded; ++k) starts[k] = static_cast<const A*>(tensor) + rows[k] * stride;
+  }
+
   const Attention a_;
   const LinksAtNodes links_;
+  const A *carried_, *near_scored_, *far_scored_;
+  bool numbered_;
+  int64_t node_, ahead_, ahead_end_;
+  Starts carried_rows_, scored_rows_, edge_key_rows_, edge_value_rows_;
+  HeadColumns<A> far_keys_, biases_, keeps_;
 };
 
 }  // namespace tso::cpu::HWY_NAMESPACE

@@ -114,7 +114,7 @@ void SumPacked(Device& device, const AddressedRows& rows, int bits, const Addres
     using Fold = PackedFold<decltype(packing)>;
     ReduceRuns<float>(
         device, rows.runs, Fold::StateSize(rows), [&](int) HWY_ATTR { return Fold(rows); },
-        StoreAddressed<float>{rows.widths, out});
+        StoreAddressed<float>{rows.widths, out, rows.runs.count - 1});
   });
 }
 

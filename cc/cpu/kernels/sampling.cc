@@ -1,4 +1,4 @@
-// Sampling runs on one thread, since `tf.data` runs several calls side by side.
+// Threads share the drawing of a hop's edges. Numbering the nodes goes in order, on one.
 #include "cc/core/sampling.h"
 
 #include <unordered_set>
@@ -15,39 +15,50 @@ struct Span {
   int64_t begin, end;
 };
 
-Span EdgesAt(const Endpoints& end, int64_t node) {
+[[noreturn, gnu::cold]] void RefuseStart(int64_t node) {
+  throw InvalidArgument(
+      Message("`graph.starts[", node, "]` is out of order: no Graph holds these values"));
+}
+
+inline Span EdgesAt(const Endpoints& end, int64_t node) {
   const Span span{Words(end.lists.starts)[node], Words(end.lists.starts)[node + 1]};
-  Check(span.begin <= span.end && span.end <= end.index.size, "`graph.starts[", node,
-        "]` is out of order: no Graph holds these values");
+  if (span.begin > span.end || span.end > end.index.size) RefuseStart(node);
   return span;
 }
 
 // Gives each node the place at which it first came.
 class NodePlaces {
  public:
-  explicit NodePlaces(Indices seeds) {
-    for (int64_t i = 0; i < seeds.size; ++i) nodes_.push_back(seeds[i]);
+  NodePlaces(ScratchAllocator& scratch, Indices seeds, int64_t num_nodes)
+      : scratch_(scratch), num_nodes_(num_nodes), nodes_(scratch.Allocate<uint32_t>(seeds.size)) {
+    for (; size_ < seeds.size; ++size_) nodes_[size_] = seeds[size_];
   }
 
-  const std::vector<uint32_t>& nodes() const { return nodes_; }
+  Indices nodes() const { return IndicesOf(nodes_, size_); }
 
-  void Reserve(int64_t more) {
-    CheckLimit("the size of the sample", nodes_.size() + more);
-    for (bits_ = 1; int64_t{1} << bits_ < 2 * int64_t(nodes_.size() + more);) ++bits_;
-    slots_.assign(size_t{1} << bits_, Slot{kEmpty, 0});
-    for (size_t place = nodes_.size(); place-- > 0;)
-      SlotOf(nodes_[place]) = {nodes_[place], uint32_t(place)};
-  }
-
-  void Prefetch(uint32_t node) const { __builtin_prefetch(&slots_[Home(node)]); }
-
-  uint32_t PlaceOf(uint32_t node) {
-    Slot& slot = SlotOf(node);
-    if (slot.node == kEmpty) {
-      slot = {node, uint32_t(nodes_.size())};
-      nodes_.push_back(node);
+  // Replaces each node by its place.
+  void Number(int64_t* nodes, int64_t count) {
+    const int64_t most = size_ + Min(count, num_nodes_);
+    CheckLimit("the size of the sample", most);
+    nodes_ = std::copy_n(nodes_, size_, scratch_.Allocate<uint32_t>(most + 1)) - size_;
+    const ScratchAllocator::Scope scope(scratch_);
+    // A slot for every node needs no probing, and is as cheap to clear while the graph is small.
+    if (num_nodes_ <= 8 * most) {
+      uint32_t* places = Cleared<uint32_t>(num_nodes_);
+      return NumberWith(
+          nodes, count, [=](uint32_t node) { return places + node; },
+          [=](uint32_t node) -> uint32_t& { return places[node]; });
     }
-    return slot.place;
+    const uint64_t size = 2 * most;
+    Slot* slots = Cleared<Slot>(size);
+    const auto home = [=](uint32_t node) { return slots + ((Scramble(node) >> 32) * size >> 32); };
+    NumberWith(nodes, count, home, [=](uint32_t node) -> uint32_t& {
+      Slot* slot = home(node);
+      while (slot->node != node && slot->node != kEmpty)
+        slot = slot + 1 == slots + size ? slots : slot + 1;
+      slot->node = node;
+      return slot->place;
+    });
   }
 
  private:
@@ -57,18 +68,30 @@ class NodePlaces {
     uint32_t node, place;
   };
 
-  size_t Home(uint32_t node) const { return Scramble(node) >> (64 - bits_); }
-
-  Slot& SlotOf(uint32_t node) {
-    size_t slot = Home(node);
-    while (slots_[slot].node != node && slots_[slot].node != kEmpty)
-      slot = (slot + 1) & (slots_.size() - 1);
-    return slots_[slot];
+  template <class T>
+  T* Cleared(int64_t size) {
+    return static_cast<T*>(std::memset(scratch_.Allocate<T>(size), 0xFF, size * sizeof(T)));
   }
 
-  std::vector<uint32_t> nodes_;
-  std::vector<Slot> slots_;
-  int bits_ = 1;
+  template <class Home, class PlaceOf>
+  void NumberWith(int64_t* nodes, int64_t count, Home home, PlaceOf place_of) {
+    constexpr int64_t kAhead = 24;
+    for (int64_t place = size_; place-- > 0;) place_of(nodes_[place]) = place;
+    uint32_t size = size_;
+    for (int64_t e = 0; e < count; ++e) {
+      __builtin_prefetch(home(nodes[Min(e + kAhead, count - 1)]));
+      // Whether a node is new cannot be predicted, so there is no branch on it.
+      uint32_t& place = place_of(nodes_[size] = nodes[e]);
+      nodes[e] = place = Min(place, size);
+      size += place == size;
+    }
+    size_ = size;
+  }
+
+  ScratchAllocator& scratch_;
+  int64_t num_nodes_;
+  uint32_t* nodes_;
+  int64_t size_ = 0;
 };
 
 // Where the excluded edges lie among the grouped ones, in order. A node's edges are in order too.
@@ -93,6 +116,15 @@ std::vector<int64_t> ExcludedPlaces(Device& device, const SampleNeighborsArgs& a
 void DrawSubset(Draws draws, int64_t size, int64_t count, int64_t* out) {
   constexpr int64_t kLongestScan = 64;
   if (count == size) return std::iota(out, out + count, 0);
+  if (size <= 64) {  // The set fits in a word, whose bits are in order already.
+    uint64_t set = 0;
+    for (int64_t k = 0, last = size - count; k < count; ++k, ++last) {
+      const int64_t drawn = draws.Below(k, last + 1);
+      set |= uint64_t{1} << (set >> drawn & 1 ? last : drawn);
+    }
+    for (; set; set &= set - 1) *out++ = __builtin_ctzll(set);
+    return;
+  }
   std::unordered_set<int64_t> taken;
   for (int64_t k = 0; k < count; ++k) {
     const int64_t last = size - count + k, drawn = draws.Below(k, last + 1);
@@ -106,70 +138,83 @@ void DrawSubset(Draws draws, int64_t size, int64_t count, int64_t* out) {
   std::sort(out, out + count);
 }
 
-// Writes each drawn edge's place among the grouped ones into `numbers`.
-SampledEdges DrawEdges(const SampleNeighborsArgs& args, int hop, const std::vector<uint32_t>& nodes,
-                       const std::vector<int64_t>& excluded, int64_t& total) {
-  struct Choice {
-    int64_t first_edge, size, count;
-    std::vector<int64_t>::const_iterator excluded, excluded_end;
-  };
-  std::vector<Choice> choices;
+// What is drawn from one node's edges, of which some may be excluded.
+struct Choice {
+  uint32_t first_edge, size, count, first_result;
+  const int64_t *excluded, *excluded_end;
+};
+
+Choice* ChoicesOf(Device& device, const SampleNeighborsArgs& args, int64_t fanout, Indices nodes,
+                  const std::vector<int64_t>& excluded, int64_t& total) {
+  Choice* choices = device.scratch().Allocate<Choice>(nodes.size);
+  const int64_t *begin = excluded.data(), *end = begin + excluded.size();
   total = 0;
-  for (uint32_t node : nodes) {
-    const Span span = EdgesAt(args.to, node);
-    const auto first = std::lower_bound(excluded.begin(), excluded.end(), span.begin);
-    const auto last = std::lower_bound(first, excluded.end(), span.end);
-    const int64_t size = span.end - span.begin - (last - first);
-    choices.push_back({span.begin, size,
-                       args.fanouts[hop] < 0 ? size : Min(size, args.fanouts[hop]), first, last});
-    total += choices.back().count;
+  for (int64_t place = 0; place < nodes.size; ++place) {
+    __builtin_prefetch(Words(args.to.lists.starts) + nodes[Min(place + 16, nodes.size - 1)]);
+    const Span span = EdgesAt(args.to, nodes[place]);
+    const int64_t* first = std::lower_bound(begin, end, span.begin);
+    const int64_t* last = std::lower_bound(first, end, span.end);
+    const uint32_t size = span.end - span.begin - (last - first);
+    const uint32_t count = fanout < 0 ? size : Min<int64_t>(size, fanout);
+    choices[place] = {uint32_t(span.begin), size, count, uint32_t(total), first, last};
+    total += count;
   }
   CheckLimit("the size of the sample", total);
-  const SampledEdges out = args.allocate_edges(hop, total);
-  const Draws of_hop = args.draws.Branch(hop);
-  for (int64_t place = 0, e = 0; place < int64_t(choices.size()); ++place) {
-    const Choice& choice = choices[place];
-    DrawSubset(of_hop.Branch(place), choice.size, choice.count, out.numbers + e);
-    auto next = choice.excluded;
-    for (const int64_t end = e + choice.count; e < end; ++e) {
-      const int64_t rank = choice.first_edge + out.numbers[e];
-      while (next != choice.excluded_end && *next <= rank + (next - choice.excluded)) ++next;
-      out.numbers[e] = rank + (next - choice.excluded);
-      out.dst[e] = place;
+  return choices;
+}
+
+// Leaves the sources as the graph numbers them.
+void DrawEdges(const EdgeLists& lists, Draws draws, const Choice* choices, int64_t begin,
+               int64_t end, SampledEdges out) {
+  const uint32_t *neighbours = Words(lists.neighbours), *edges = Words(lists.edges);
+  // The places that were drawn are read this many nodes later, once they have arrived.
+  constexpr int64_t kLag = 8;
+  for (int64_t place = begin; place < end + kLag; ++place) {
+    if (place < end) {
+      const Choice& choice = choices[place];
+      int64_t* drawn = out.numbers + choice.first_result;
+      DrawSubset(draws.Branch(place), choice.size, choice.count, drawn);
+      const int64_t* next = choice.excluded;
+      for (uint32_t k = 0; k < choice.count; ++k) {
+        const int64_t rank = choice.first_edge + drawn[k];
+        while (next != choice.excluded_end && *next <= rank + (next - choice.excluded)) ++next;
+        drawn[k] = rank + (next - choice.excluded);
+        __builtin_prefetch(neighbours + drawn[k]);
+        __builtin_prefetch(edges + drawn[k]);
+      }
+    }
+    if (place - kLag < begin) continue;
+    const Choice& choice = choices[place - kLag];
+    for (int64_t e = choice.first_result; e < choice.first_result + choice.count; ++e) {
+      out.src[e] = neighbours[out.numbers[e]];
+      out.dst[e] = place - kLag;
+      out.numbers[e] = edges[out.numbers[e]];
     }
   }
-  return out;
 }
 
 void SampleNeighbors(Device& device, const SampleNeighborsArgs& args) {
-  constexpr int64_t kAhead = 24;
-  const uint32_t *neighbours = Words(args.to.lists.neighbours), *edges = Words(args.to.lists.edges);
-  engine::RequireInRange(device, "seeds", args.seeds, 0, args.to.num_nodes);
+  const int64_t num_nodes = args.to.num_nodes;
+  engine::RequireInRange(device, "seeds", args.seeds, 0, num_nodes);
   const std::vector<int64_t> excluded = ExcludedPlaces(device, args);
-  NodePlaces places(args.seeds);
+  NodePlaces places(device.scratch(), args.seeds, num_nodes);
   for (size_t hop = 0; hop < args.fanouts.size(); ++hop) {
     int64_t count;
-    const SampledEdges out = DrawEdges(args, hop, places.nodes(), excluded, count);
-    for (int64_t e = 0; e < count; ++e) {
-      const int64_t at = out.numbers[e], ahead = out.numbers[Min(e + kAhead, count - 1)];
-      __builtin_prefetch(neighbours + ahead);
-      __builtin_prefetch(edges + ahead);
-      out.src[e] = neighbours[at];
-      out.numbers[e] = edges[at];
-      if (out.src[e] >= args.to.num_nodes) {
-        throw InvalidArgument(engine::NotInRange(
-            device, "graph.neighbours", args.to.lists.neighbours, at, 0, args.to.num_nodes));
-      }
-    }
-    places.Reserve(Min(count, args.to.num_nodes));
-    for (int64_t e = 0; e < count; ++e) {
-      places.Prefetch(out.src[Min(e + kAhead, count - 1)]);
-      out.src[e] = places.PlaceOf(out.src[e]);
-    }
-    args.nodes_after_hop[hop] = places.nodes().size();
+    const Indices nodes = places.nodes();
+    const Choice* choices = ChoicesOf(device, args, args.fanouts[hop], nodes, excluded, count);
+    const SampledEdges out = args.allocate_edges(hop, count);
+    device.ForEachRange(
+        nodes.size, 30.0 * count / (nodes.size + 1), [&](int, int64_t begin, int64_t end) {
+          DrawEdges(args.to.lists, args.draws.Branch(hop), choices, begin, end, out);
+        });
+    device.Require(count, InRange{{out.src, true, count}, 0, num_nodes}, [&](int64_t e) {
+      return Message("`graph.neighbours` holds ", out.src[e], ", which is not in [0, ", num_nodes,
+                     ")");
+    });
+    places.Number(out.src, count);
+    args.nodes_after_hop[hop] = places.nodes().size;
   }
-  std::copy(places.nodes().begin(), places.nodes().end(),
-            args.allocate_nodes(places.nodes().size()));
+  std::copy_n(Words(places.nodes()), places.nodes().size, args.allocate_nodes(places.nodes().size));
 }
 
 bool IsEdgeOrLoop(const Edges& edges, int64_t src, int64_t dst) {

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.compat import local_copy
 from tf_sparse_ops._src.dispatch import choose
-from tf_sparse_ops._src.optim import native
+from tf_sparse_ops._src.optim.native import apply_rows as native
 from tf_sparse_ops._src.optim.portable import apply_rows as portable
 from tf_sparse_ops._src.optim.specs import Step
 from tf_sparse_ops._src.replicas import rows_of_all_replicas

@@ -12,7 +12,7 @@ class Step(NamedTuple):
     rule: str
     lr: tf.Tensor
     settings: Sequence[float | tf.Tensor] = ()
-    """The rule's own, in the order of cc/kernels/apply_rows.cc."""
+    """The rule's own, in the order of cc/kernels/updates.cc."""
     skip_zero_rows: bool = False
     decay: float | tf.Tensor = 0.0
     """The share of its value that a row loses before it steps."""

@@ -110,5 +110,9 @@ class GATConv(AttentionConvolution):
         return self._attend(nodes, inputs, self_loops, training, return_attention)
 
     def _scores(self, rows: tf.Tensor, attention: keras.Variable) -> tf.Tensor:
-        heads = tf.reshape(rows, [*tf.unstack(tf.shape(rows))[:-1], self.heads, self.units])
-        return tf.reduce_sum(heads * tf.cast(attention, rows.dtype), axis=-1)
+        """A product with a block-diagonal matrix leaves no temporary as large as `rows`."""
+        blocks = (
+            tf.cast(attention, rows.dtype)[:, :, None]
+            * tf.eye(self.heads, dtype=rows.dtype)[:, None]
+        )
+        return tf.matmul(rows, tf.reshape(blocks, [-1, self.heads]))

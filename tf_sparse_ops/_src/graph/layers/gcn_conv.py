@@ -15,6 +15,7 @@ from tf_sparse_ops._src.graph.layers.convolution import (
 from tf_sparse_ops._src.graph.layers.nodes import Nodes, Rows, feature_widths, is_pair
 from tf_sparse_ops._src.graph.layers.propagation import propagate
 from tf_sparse_ops._src.kernel_layer import serializable
+from tf_sparse_ops._src.tensors import widen
 from tf_sparse_ops._src.types import Activation, Shape, TensorLike
 
 
@@ -75,7 +76,12 @@ class GCNConv(Convolution):
         edge_weight: TensorLike | None = None,
     ) -> tf.Tensor:
         nodes = Nodes.of(x, src_index, dst_index)
-        rows = self._project(nodes.src, self.kernel)
-        return self._finish(
-            propagate(nodes, rows, edge_weight, self.normalize, self.add_self_loops)
-        )
+
+        def aggregate(rows: tf.Tensor) -> tf.Tensor:
+            return propagate(nodes, rows, edge_weight, self.normalize, self.add_self_loops)
+
+        # The narrower side travels. If neither is, `x` does, since it may need no gradient.
+        if self.units < self.kernel.shape[0] or isinstance(nodes.src, tf.SparseTensor):
+            return self._finish(aggregate(self._project(nodes.src, self.kernel)))
+        gathered = aggregate(widen(tf.cast(nodes.src, self.variable_dtype)))
+        return self._finish(self._project(gathered, self.kernel))

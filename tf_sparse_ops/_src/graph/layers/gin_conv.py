@@ -108,7 +108,8 @@ class GINConv(GraphLayer, KernelLayer):
                 nodes.edges, tf.zeros_like(src), messages, "add", out_size=nodes.num_dst
             )
         epsilon = tf.cast(self.trained_epsilon, dst.dtype) if self.train_epsilon else self.epsilon
-        total = signals_first(sums + (1 + epsilon) * dst)
+        own = (1 + epsilon) * dst if self.train_epsilon or self.epsilon else dst
+        total = signals_first(sums + own)
         return self.network(tf.cast(total, self.compute_dtype))
 
     def compute_output_shape(self, x_shape: Any) -> Shape:

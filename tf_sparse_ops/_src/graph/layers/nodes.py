@@ -99,7 +99,12 @@ def _first_rows(rows: tf.Tensor | tf.SparseTensor, count: Size) -> tf.Tensor | t
     if isinstance(count, int) and rows.shape[0] == count:
         return rows
     if not isinstance(rows, tf.SparseTensor):
-        return rows[:count]
+        # Unlike those of `rows[:count]`, neither this nor its gradient copies when all are kept.
+        others = rows.shape.rank - 1
+        size = tf.minimum(tf.cast(count, tf.int32), tf.shape(rows)[0])
+        first = tf.slice(rows, [0] * (1 + others), [size] + [-1] * others)
+        known = min(count, rows.shape[0]) if isinstance(count, int) and rows.shape[0] else None
+        return tf.ensure_shape(first, [known, *rows.shape[1:]])
     kept = tf.sparse.retain(rows, rows.indices[:, 0] < count)
     shape = [tf.minimum(rows.dense_shape[0], count), rows.shape[1] or rows.dense_shape[1]]
     return tf.SparseTensor(kept.indices, kept.values, shape)

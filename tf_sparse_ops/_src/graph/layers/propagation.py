@@ -2,8 +2,11 @@
 
 import tensorflow as tf
 
+from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.graph.degrees import as_edge_weight, inverse_roots, weighted_degrees
+from tf_sparse_ops._src.graph.edges import grouped
 from tf_sparse_ops._src.graph.layers.nodes import Nodes, for_each_row
+from tf_sparse_ops._src.graph.native import propagate as native
 from tf_sparse_ops._src.graph.send_recv import send_along
 from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
 from tf_sparse_ops._src.graph.specs import Edges
@@ -37,6 +40,8 @@ def propagate(
         require(sources == size, _ON_A_BLOCK, sources=sources, targets=size),
         require(num_rows(rows) == size, mismatch, nodes=size, rows=num_rows(rows)),
     ):
+        if weights is None and choose(native=True, portable=False):
+            return native.propagate(grouped(edges, size, size), rows, bool(self_loops))
         # The loops are a term of their own, so that a Graph need not be grouped again.
         loops = None
         if self_loops:

@@ -14,8 +14,8 @@ from tf_sparse_ops._src.cast.functions import stochastic_cast_with_key
 from tf_sparse_ops._src.compat import index_in, local_copy
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.gradients import Gradient, values_of, with_values
-from tf_sparse_ops._src.optim import native
 from tf_sparse_ops._src.optim.gradient_forms import divisible, widened, with_repeats_summed
+from tf_sparse_ops._src.optim.native import apply_rows as native
 from tf_sparse_ops._src.optim.optimizers import batches, decay_exclusions, slots
 from tf_sparse_ops._src.optim.portable import apply_rows as portable
 from tf_sparse_ops._src.optim.specs import Step

@@ -1,0 +1,56 @@
+// GCN's normalised sum. Scaling the nodes before and after it spares each edge a weight.
+#pragma once
+
+#include <cmath>
+
+#include "cc/core/propagate.h"
+#include "cc/engine/edges.h"
+
+namespace tso::engine {
+
+template <class A>
+struct NodeScale {
+  A scale;
+  A extra_loops;  // One, less those among the edges.
+};
+
+template <class A, class Device>
+const NodeScale<A>* NodeScales(Device& device, const Inbox& inbox, bool self_loops) {
+  const Runs runs = inbox.runs;
+  const uint32_t* senders = inbox.senders;
+  return Tabulate<NodeScale<A>>(device, runs.count, [=] TSO_ON_DEVICE(int64_t node) {
+    int32_t extra = self_loops;
+    const int64_t end = self_loops ? runs.starts[node + 1] : 0;
+    for (int64_t e = runs.starts[node]; e < end; ++e) extra -= senders[e] == uint32_t(node);
+    const int64_t degree = runs.Length(node) + extra;
+    return NodeScale<A>{degree ? 1 / std::sqrt(A(degree)) : 0, A(extra)};
+  });
+}
+
+template <class A, class Device>
+void Propagate(Device& device, const PropagateArgs& args) {
+  const Inbox incoming = GroupByReceiver(device, args.edges);
+  const Inbox inbox = args.transposed ? GroupByReceiver(device, args.edges.Reversed()) : incoming;
+  const NodeScale<A>* nodes = NodeScales<A>(device, incoming, args.self_loops);
+  const int64_t rows = args.x.rows, cols = args.x.cols;
+  const A* x = args.x.Row<A>(0);
+  A *scaled = device.scratch().template Allocate<A>(rows * cols), *out = args.out.Row<A>(0);
+  device.ForEachCell(rows, cols, [=] TSO_ON_DEVICE(int64_t node, int64_t col) {
+    scaled[node * cols + col] = nodes[node].scale * x[node * cols + col];
+  });
+  device.Reduce({inbox.runs, inbox.senders, MatrixOf(scaled, rows, cols)}, Reduction::kSum,
+                args.out);
+  device.ForEachCell(rows, cols, [=] TSO_ON_DEVICE(int64_t node, int64_t col) {
+    const int64_t cell = node * cols + col;
+    const A extra = nodes[node].extra_loops;
+    out[cell] = nodes[node].scale * (extra == 0 ? out[cell] : out[cell] + extra * scaled[cell]);
+  });
+}
+
+template <class Device>
+void Run(Device& device, const PropagateArgs& args) {
+  Visit<float, double>(args.x.dtype,
+                       [&](auto element) { Propagate<decltype(element)>(device, args); });
+}
+
+}  // namespace tso::engine

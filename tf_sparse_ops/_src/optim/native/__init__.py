@@ -1,0 +1,1 @@
+"""The updates as calls of our kernels."""
