@@ -28,3 +28,19 @@ def rank_attention(x, table, param, upstream):
                 param_grad[block] += np.outer(x[row], upstream[item])
                 gathered[item, k] = x[row]
     return out, x_grad, param_grad, gathered.reshape(len(x), max_rank * features)
+
+
+def whole_pages(x, ranks, mask, param, upstream):
+    """The output for `[B, L, F]`, and the gradients of `x` and `param`. It builds no table."""
+    max_rank = round((len(param) / x.shape[2]) ** 0.5)
+    blocks = param.reshape(max_rank, max_rank, x.shape[2], -1)
+    out, x_grad, grad = np.zeros(upstream.shape), np.zeros(x.shape), np.zeros(blocks.shape)
+    for page, rank in enumerate(ranks):
+        shown = np.flatnonzero(mask[page] & (rank >= 1) & (rank <= max_rank))
+        for item in shown:
+            for other in shown:
+                pair = rank[item] - 1, rank[other] - 1
+                out[page, item] += x[page, other] @ blocks[pair]
+                x_grad[page, other] += blocks[pair] @ upstream[page, item]
+                grad[pair] += np.outer(x[page, other], upstream[page, item])
+    return out, x_grad, grad.reshape(param.shape)

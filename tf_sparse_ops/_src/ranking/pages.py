@@ -1,0 +1,63 @@
+"""Rank attention on `[B, L, F]`, where each row is a page."""
+
+import warnings
+
+import tensorflow as tf
+
+from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src.ranking.functions import make_rank_offset, rank_attention
+from tf_sparse_ops._src.stock.checks import require_each, with_shape
+from tf_sparse_ops._src.stock.segments import numbers, reduced, replace, take
+from tf_sparse_ops._src.types import TensorLike
+
+
+def attend_within_pages(
+    x: tf.Tensor,
+    ranks: TensorLike | None,
+    mask: TensorLike | None,
+    rank_param: TensorLike,
+    max_rank: int,
+) -> tf.Tensor:
+    shape = tf.shape(x, tf.int64)
+    grid, items = shape[:2], shape[0] * shape[1]
+    pages = tf.broadcast_to(numbers(shape[0])[:, None], grid)
+    if ranks is None:
+        _warn_of_long_pages(x.shape[1], max_rank)
+        shown = tf.broadcast_to(numbers(shape[1]) + 1, grid)
+    else:
+        shown = tf.cast(_for_each_item("ranks", arguments.as_indices("ranks", ranks), x), tf.int64)
+    if mask is not None:
+        present = _for_each_item("mask", arguments.as_tensor("mask", mask), x)
+        shown = replace(shown, ~tf.cast(present, tf.bool), 0)
+    if ranks is not None:
+        shown = _distinct(tf.ensure_shape(shown, [None, None]), pages, max_rank)
+
+    table = make_rank_offset(tf.reshape(pages, [-1]), tf.reshape(shown, [-1]), max_rank)
+    flat = rank_attention(tf.reshape(x, [items, shape[2]]), table, rank_param, max_rank)
+    output = tf.reshape(flat, tf.concat([grid, flat.shape[1:]], axis=0))
+    return tf.ensure_shape(output, x.shape[:2].concatenate(flat.shape[1:]))
+
+
+def _for_each_item(name: str, values: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    arguments.check_shape(name, values, x.shape[:2])
+    return with_shape(name, values, tf.shape(x, tf.int64)[:2])
+
+
+def _distinct(ranks: tf.Tensor, pages: tf.Tensor, max_rank: int) -> tf.Tensor:
+    """`make_rank_offset` checks this too, but would name a place in the flattened list."""
+    shape, ranked = tf.shape(ranks, tf.int64), (ranks >= 1) & (ranks <= max_rank)
+    places = replace(pages * max_rank + ranks - 1, ~ranked, -1)
+    items = tf.reshape(numbers(shape[0] * shape[1]), shape)
+    holders = reduced(tf.math.unsorted_segment_min, items, places, shape[0] * max_rank)
+    is_first = (take(holders, places) == items) | ~ranked
+    with require_each(is_first, "ranks", ranks, "repeats a rank on the same page"):
+        return tf.identity(ranks)
+
+
+def _warn_of_long_pages(length: int | None, max_rank: int) -> None:
+    if length is not None and length > max_rank:
+        warnings.warn(
+            f"The pages have {length} items, but `max_rank` is {max_rank}, so the later ones take "
+            "no part and get zeros. Raise `max_rank`, or pass `ranks=` if that is meant.",
+            stacklevel=2,
+        )
