@@ -18,7 +18,7 @@ from tf_sparse_ops._src.embedding.quantized import (
     quantize_table,
     quantized_embedding_bag,
 )
-from tf_sparse_ops._src.export import export_portable
+from tf_sparse_ops._src.export import export, export_portable
 from tf_sparse_ops._src.graph.attention import graph_attention
 from tf_sparse_ops._src.graph.degrees import gcn_weights
 from tf_sparse_ops._src.graph.edge_softmax import edge_softmax
@@ -53,6 +53,7 @@ __all__ = [
     "dequantize_table",
     "edge_softmax",
     "embedding_bag",
+    "export",
     "export_portable",
     "gcn_weights",
     "graph_attention",

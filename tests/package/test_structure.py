@@ -21,8 +21,12 @@ FAMILIES = {path.parent.name for path in SOURCE.glob("*/__init__.py")} - {"stock
 # A module may import from its own level and below. Level 0 is what all families share.
 LEVELS = {"specs": 1, "formulas": 1, "native": 2, "portable": 2, "layers": 4, "optimizers": 4}
 
+ABOVE_ALL = {("export",), ("requests",)}
+
 
 def level(module):
+    if module in ABOVE_ALL:
+        return 5
     return LEVELS.get(module[1], 3) if module[0] in FAMILIES else 0
 
 
@@ -41,7 +45,7 @@ IMPORTS = {module: set(imported_by(module)) for module in TREES}
 def test_no_imports_form_a_circle_nor_do_the_families():
     assert len(list(graphlib.TopologicalSorter(IMPORTS).static_order())) == len(TREES)
     families = {family: set() for family in FAMILIES}
-    for module in (module for module in TREES if level(module)):
+    for module in (module for module in TREES if module[0] in FAMILIES):
         families[module[0]] |= {other[0] for other in IMPORTS[module]} - {module[0]}
     assert set(graphlib.TopologicalSorter(families).static_order()) > FAMILIES
 

@@ -56,6 +56,8 @@ is_tape_recording = _find("tensorflow.python.eager.record:could_possibly_record"
 _make_plain_variable = _find(f"{_VARIABLES}:default_variable_creator_v2")
 _require_set_by(f"{_VARIABLES}:BaseResourceVariable.__init__", "_unique_id")
 _require_set_by("tensorflow.python.eager.backprop:_MockOp.__init__", "skip_input_indices")
+execute_fn_for_device = _find("tensorflow:__internal__.execute_fn_for_device")
+_Trackable = _find("tensorflow:__internal__.tracking.Trackable")
 
 
 _autograph_config = _find("tensorflow.python.autograph.core.config")
@@ -116,6 +118,16 @@ def int64_shape(tensor_or_handle: tf.Tensor) -> tf.Tensor:
 def needs_gradient(op: tf.Operation, input_index: int) -> bool:
     """False where a tape knows that nothing uses the gradient of this input."""
     return input_index not in (getattr(op, "skip_input_indices", None) or ())
+
+
+def is_trackable(value: object) -> bool:
+    return isinstance(value, _Trackable)
+
+
+def session_callable(session: Any, feeds: Sequence[str], fetches: Sequence[str]) -> Any:
+    """Runs a session with no work in Python. Import does not check it: it is for benchmarks."""
+    options = _find("tensorflow.core.protobuf.config_pb2:CallableOptions")
+    return session._make_callable_from_options(options(feed=feeds, fetch=fetches))
 
 
 # Keras's layers

@@ -1,20 +1,71 @@
-"""Writes a model as a SavedModel that needs nothing but TensorFlow."""
+"""Writes a model as a SavedModel, with our kernels or with nothing but TensorFlow."""
 
 from __future__ import annotations
 
+import contextlib
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
+from tf_sparse_ops._src import requests
+from tf_sparse_ops._src.compat import execute_fn_for_device, is_trackable
 from tf_sparse_ops._src.dispatch import portable
+from tf_sparse_ops._src.graph.graph import Graph
+from tf_sparse_ops._src.stock.deferred import deferring
 
 Specs: TypeAlias = (
     "tf.TypeSpec | keras.InputSpec | keras.KerasTensor | Sequence[Specs] | Mapping[str, Specs]"
 )
+
+
+def export(
+    model: keras.layers.Layer,
+    path: str | os.PathLike[str],
+    input_signature: Sequence[Specs] | None = None,
+    *,
+    kernels: bool = True,
+) -> None:
+    """Writes a SavedModel for serving, in which ragged, sparse and graph inputs keep their form.
+
+    Its function `serve` takes what the model takes. Its signature `serving_default` takes dense
+    tensors by name: a ragged input `tags` is `tags_values` and `tags_row_splits`, a sparse one is
+    `tags_indices`, `tags_values` and `tags_dense_shape`, and a `Graph` `g` is `g_src`, `g_dst`,
+    `g_num_src` and `g_num_dst`.
+
+    >>> model = keras.Sequential([keras.Input([2], dtype="int64"), tso.layers.EmbeddingBag(9, 4)])
+    >>> tso.export(model, "served")
+    >>> loaded = tf.saved_model.load("served")
+    >>> loaded.serve([[3, 7]]).shape
+    TensorShape([1, 4])
+
+    Args:
+        model: A Keras model or layer that has been built.
+        path: The folder to write.
+        input_signature: For each positional argument of the model, a `tf.TensorSpec`,
+            `tf.RaggedTensorSpec`, `tf.SparseTensorSpec`, `keras.InputSpec`,
+            `tso.Graph.keras_input(name)`, or a structure of those. By default the inputs of a
+            functional or sequential model.
+        kernels: Whether to use our kernels, which a process must import this package to load.
+            Without them, stock TensorFlow and TensorFlow Serving can load it.
+
+    Raises:
+        ValueError: If two inputs would share a name, or if `kernels` is false and one of our ops
+            would be left in the SavedModel. Then nothing is written.
+    """
+    if not isinstance(kernels, bool):
+        raise TypeError(f"`kernels` must be True or False, but is {kernels!r}")
+    given = [requests.with_graphs(each) for each in _signature_of(model, input_signature)]
+    inputs = requests.inputs_of(given, graphs_as_edges=True)
+    requests.require_distinct_names(inputs)
+    specs = _specs_of(model, given)
+    with contextlib.nullcontext() if kernels else portable():
+        # A server's session would keep the choice between two forms as a call, which takes time.
+        serve, fastest = [_traced(model, specs)] * 2 if kernels else _portable_forms(model, specs)
+        _write(model, path, serve, requests.with_dense_inputs(fastest, specs, inputs))
 
 
 def export_portable(
@@ -24,9 +75,8 @@ def export_portable(
 ) -> None:
     """Writes a SavedModel that stock TensorFlow and TensorFlow Serving load without this package.
 
-    Its function `serve` takes what the model takes. Its signature `serving_default` takes dense
-    tensors by name: a ragged input `tags` is `tags_values` and `tags_row_splits`, and a sparse one
-    is `tags_indices`, `tags_values` and `tags_dense_shape`.
+    This is `tso.export` with `kernels=False`, except that the signature `serving_default` takes a
+    `Graph` as its eight arrays, and is a little slower so that XLA can compile it.
 
     >>> model = keras.Sequential([keras.Input([2], dtype="int64"), tso.layers.EmbeddingBag(9, 4)])
     >>> tso.export_portable(model, "served")
@@ -44,45 +94,105 @@ def export_portable(
     Raises:
         ValueError: If one of our ops would be left in the SavedModel. Then nothing is written.
     """
-    if input_signature is None:
-        input_signature = _signature_of(model)
-    if not isinstance(input_signature, list | tuple):
+    given = _signature_of(model, input_signature)
+    inputs = requests.inputs_of(given, graphs_as_edges=False)
+    specs = _specs_of(model, given)
+    with portable():
+        serve, _ = _portable_forms(model, specs)
+        _write(model, path, serve, requests.with_dense_inputs(serve, specs, inputs))
+
+
+def _signature_of(model: keras.layers.Layer, given: Sequence[Specs] | None) -> list[Any]:
+    is_list = isinstance(given, list | tuple) and not isinstance(given, Graph)
+    if given is not None and not is_list:
         raise TypeError(
             "`input_signature` must be a list with an entry for each argument of the model, "
-            f"but is {input_signature!r}"
+            f"but is {given!r}"
         )
-    specs = tf.nest.map_structure(_as_spec, list(input_signature))
-    archive = keras.export.ExportArchive()
-    archive.track(model)
-    with portable():
-        serve = tf.function(lambda *inputs: model(*inputs), specs, autograph=False)
-        _require_stock_ops(serve.get_concrete_function())
-        archive.add_endpoint("serve", serve)
-        archive.add_endpoint("serving_default", _with_dense_inputs(serve, specs, input_signature))
-        archive.write_out(os.fspath(path), verbose=False)
-
-
-def _signature_of(model: keras.layers.Layer) -> list[Any]:
-    if not hasattr(model, "inputs"):
+    if given is None and not hasattr(model, "inputs"):
         raise ValueError(
             "`input_signature` is needed, since the model is not functional, or is a `Sequential` "
             "that does not start with a `keras.Input`"
         )
+    if given is not None:
+        return list(given)
     return list(model.inputs) if isinstance(model, keras.Sequential) else [model.input]
 
 
-def _as_spec(value: Any) -> tf.TypeSpec:
-    if isinstance(value, tf.TypeSpec):
-        return value
-    if not isinstance(value, keras.KerasTensor | keras.InputSpec):
-        raise TypeError(f"`input_signature` must hold specs of tensors, but holds {value!r}")
-    if getattr(value, "ragged", False):
-        splits = value.row_splits_dtype or tf.int64
-        return tf.RaggedTensorSpec(value.shape, value.dtype, value.ragged_rank, splits)
-    if getattr(value, "sparse", False):
-        return tf.SparseTensorSpec(value.shape, value.dtype)
-    shape = [None] * value.ndim if value.shape is None and value.ndim is not None else value.shape
-    return tf.TensorSpec(shape, value.dtype, value.name)
+def _specs_of(model: keras.layers.Layer, given: list[Any]) -> list[Any]:
+    specs: list[Any] = tf.nest.map_structure(requests.as_spec, given)
+    if isinstance(model, keras.Layer) and not model.built:
+        raise ValueError(f"'{model.name}' has not been built. Call it once before exporting it.")
+    return specs
+
+
+def _write(
+    model: keras.layers.Layer,
+    path: str | os.PathLike[str],
+    serve: Any,
+    serving_default: Any,
+) -> None:
+    """`ExportArchive.track(model)` would call the model once more, on ragged inputs made dense."""
+    archive = keras.export.ExportArchive()
+    for name in "variables", "trainable_variables", "non_trainable_variables":
+        archive.add_variable_collection(name, list(getattr(model, name, ())))
+    for resource in _resources_of(model):
+        archive.track(resource)
+    archive.add_endpoint("serve", serve)
+    archive.add_endpoint("serving_default", serving_default)
+    archive.write_out(os.fspath(path), verbose=False)
+
+
+def _resources_of(model: keras.layers.Layer) -> list[Any]:
+    """Such as the vocabularies of Keras's lookup layers."""
+    pending, seen = [model], {}
+    while pending:
+        if id(each := pending.pop()) in seen:
+            continue
+        seen[id(each)] = each
+        if isinstance(each, keras.Layer | tf.Module):
+            pending += vars(each).values()
+        elif isinstance(each, Mapping | list | tuple | set):
+            pending += each.values() if isinstance(each, Mapping) else each
+        elif is_trackable(each):
+            pending += tf.train.TrackableView.children(each).values()
+    kind = tf.saved_model.experimental.TrackableResource
+    return [each for each in seen.values() if isinstance(each, kind)]
+
+
+def _traced(call: Callable[..., Any], specs: list[Any]) -> Any:
+    function = tf.function(lambda *inputs: call(*inputs), specs, autograph=False)
+    function.get_concrete_function()
+    return function
+
+
+def _portable_forms(model: Callable[..., Any], specs: list[Any]) -> tuple[Any, Any]:
+    """The model for any use, and with fused bags, which XLA cannot compile.
+
+    The first holds both forms of a bag, and TensorFlow drops one when it first runs the function.
+    """
+    has_bags = False
+
+    def fused(*inputs: Any) -> Any:
+        nonlocal has_bags
+        with deferring() as checks:
+            outputs = checks.confirmed(model(*inputs))
+        has_bags = bool(checks.explanations)
+        return outputs
+
+    on_a_cpu = _traced(fused, specs)
+    _require_stock_ops(on_a_cpu.get_concrete_function())
+    elsewhere = _traced(model, specs)
+    if not has_bags:
+        return elsewhere, elsewhere
+
+    # Directly in a branch, a custom gradient would not work once it is loaded.
+    def either(*inputs: Any) -> Any:
+        return execute_fn_for_device(
+            {"CPU": partial(on_a_cpu, *inputs)}, partial(elsewhere, *inputs)
+        )
+
+    return _traced(either, specs), on_a_cpu
 
 
 def _require_stock_ops(function: tf.types.experimental.ConcreteFunction) -> None:
@@ -94,39 +204,3 @@ def _require_stock_ops(function: tf.types.experimental.ConcreteFunction) -> None
             "`tf.function` that was traced before, or a loaded SavedModel. Remove the decorator, "
             "or put `with tso.portable():` inside that function."
         )
-
-
-def _with_dense_inputs(serve: Callable[..., Any], specs: list[Any], given: Sequence[Any]) -> Any:
-    """A request to a server holds only dense tensors, so the parts of other inputs get names."""
-    dense = []
-    leaves = zip(keras.tree.flatten_with_path(given), tf.nest.flatten(specs), strict=True)
-    for (path, leaf), spec in leaves:
-        name = _request_name(leaf, (path[1:] or path) if len(given) == 1 else path)
-        parts = tf.nest.flatten(spec, expand_composites=True)
-        dense += [
-            tf.TensorSpec(part.shape, part.dtype, name + suffix)
-            for part, suffix in zip(parts, _part_suffixes(spec), strict=True)
-        ]
-
-    @tf.function(input_signature=dense, autograph=False)
-    def serving_default(*parts: tf.Tensor) -> Any:
-        return serve(*tf.nest.pack_sequence_as(specs, parts, expand_composites=True))
-
-    return serving_default
-
-
-def _request_name(leaf: Any, path: tuple[int | str, ...]) -> str:
-    """Ignores a name that Keras made up, which changes whenever the model is built or loaded."""
-    name: str | None = getattr(leaf, "name", None)
-    if name and not re.fullmatch(r"(keras_tensor|input_layer)(_\d+)?", name):
-        return name
-    return "_".join(map(str, path if isinstance(path[0], str) else ("input", *path)))
-
-
-def _part_suffixes(spec: tf.TypeSpec) -> list[str]:
-    if isinstance(spec, tf.SparseTensorSpec):
-        return ["_indices", "_values", "_dense_shape"]
-    if isinstance(spec, tf.RaggedTensorSpec):
-        deeper = [f"_row_splits_{level}" for level in range(1, spec.ragged_rank)]
-        return ["_values", "_row_splits", *deeper]
-    return [""]

@@ -32,8 +32,7 @@ def as_integers(name: str, floats: tf.Tensor) -> tf.Tensor:
     exact = tf.reduce_all((tf.abs(floats) < 2**24) & (floats == tf.round(floats)))
     message = (
         f"`{name}` came as floats, which must be whole and below 2^24 to tell ids apart. For a "
-        "signature that takes integers, save the model with `tso.export_portable` or "
-        "`model.export`."
+        "signature that takes integers, save the model with `tso.export`."
     )
     with tf.control_dependencies([tf.debugging.Assert(exact, [message])]):
         return tf.cast(floats, tf.int64)

@@ -67,6 +67,21 @@ def counts(segments: tf.Tensor, size: Size) -> tf.Tensor:
     return sums(tf.ones_like(segments), segments, size)
 
 
+def weighted_by_segment(
+    rows: tf.Tensor, weights: tf.Tensor | None, segments: tf.Tensor, size: Size, combiner: str
+) -> tf.Tensor:
+    """Weighted sums, which "mean" divides by the weights' sum, and "sqrtn" by their norm."""
+    totals = sums(rows if weights is None else rows * weights[:, None], segments, size)
+    if combiner not in ("mean", "sqrtn"):
+        return totals
+    mean = combiner == "mean"
+    weights = (tf.ones_like(segments, rows.dtype) if weights is None else weights)[:, None]
+    divisors = sums(weights if mean else weights * weights, segments, size)
+    # Dividing by 1 instead of 0 keeps NaN out of the gradients.
+    safe = replace(divisors, divisors == 0, 1)
+    return replace(divide(totals, safe if mean else tf.sqrt(safe)), divisors == 0, 0)
+
+
 def extremes(rows: tf.Tensor, segments: tf.Tensor, size: Size, reduce_op: str) -> tf.Tensor:
     """The max or min by the kernels' rules, with no gradient.
 

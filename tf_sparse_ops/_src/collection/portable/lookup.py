@@ -1,32 +1,101 @@
 """Each feature of a collection as a plain bag."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
+from itertools import accumulate
 
 import tensorflow as tf
 
 from tf_sparse_ops._src.collection.specs import FeatureIds, Features, TableSpec, plain_lookup
+from tf_sparse_ops._src.embedding.portable import fused
 from tf_sparse_ops._src.embedding.portable.hashing import hashed_slots
 from tf_sparse_ops._src.embedding.specs import Lookup
 from tf_sparse_ops._src.stock.checks import literal, require, require_each
+from tf_sparse_ops._src.stock.deferred import Checks, open_checks
 from tf_sparse_ops._src.stock.segments import numbers, replace, take
 from tf_sparse_ops._src.tensors import ensure_shape, num_rows
 
 
 def feature_rows(call: Features) -> list[Lookup]:
-    lookups = []
-    for f in call.features:
-        table = call.tables[f.table]
-        with ExitStack() as checks:
-            for check in _checks(f, call):
-                checks.enter_context(check)
-            rows = _rows(f, table)
-        lookups.append(_as_bags(f, rows, table.dim))
-    return lookups
+    if not (checks := open_checks()):
+        return [_checked(f, call) for f in call.features]
+    with _one_batch_size(call):
+        return [_deferred(checks, f, call) for f in call.features]
 
 
 def check_features(call: Features) -> list[tf.Tensor]:
-    return [lookup.ids for lookup in feature_rows(call)]
+    takes_any_id = all(table.ids == "index_or_skip" for table in call.tables)
+    if open_checks() and call.concat and takes_any_id:  # The lookups see to the rest.
+        with _one_batch_size(call):
+            return [tf.constant(True)]
+    return [_checked(f, call).ids for f in call.features]
+
+
+def _checked(f: FeatureIds, call: Features) -> Lookup:
+    table = call.tables[f.table]
+    with ExitStack() as checks:
+        for check in _checks(f, call):
+            checks.enter_context(check)
+        rows = _rows(f, table)
+    return _as_bags(f, rows, table.dim)
+
+
+def _deferred(checks: Checks, f: FeatureIds, call: Features) -> Lookup:
+    table = call.tables[f.table]
+    # These take the general form of a bag, which would word an error without the feature's name.
+    if f.max_length or f.combiner == "max" or table.shards > 1:
+        return _checked(f, call)
+    checks.explanations.append(partial(_checked, f, call))
+    with _weights_fit(f):
+        weights = None if f.weights is None else tf.identity(f.weights)
+    if table.ids == "index":
+        rows, padding = fused.safe_ids(checks, f.ids, table.rows, f.padding_id), f.padding_id
+        if f.combiner == "single" and padding is not None:  # Its mask is where the rows are -1.
+            rows, padding = replace(rows, rows == padding, -1), -1
+    else:
+        rows = _rows(f, table)
+        padding = None if table.ids == "hash" and f.padding_id is None else -1
+    splits = None if f.row_splits is None else fused.safe_splits(checks, f.row_splits, rows)
+    f = f._replace(row_splits=splits, weights=weights)
+    if splits is None and weights is None and rows.shape.rank == 1:  # Nothing is to be pooled.
+        f = f._replace(combiner="single")
+    lookup = _as_bags(f, rows, table.dim)
+    padding_id = [] if padding is None else [tf.constant(padding, tf.int64)]
+    return fused.SafeLookup(*lookup._replace(padding_id=padding_id))
+
+
+def _one_batch_size(call: Features) -> AbstractContextManager[None]:
+    """One assertion for all the features. It picks a string, which XLA could not."""
+    if not call.concat:
+        return nullcontext()
+    features = call.features
+    lists = [f.ids if f.row_splits is None else f.row_splits for f in features]
+    shapes = tf.concat(tf.shape_n([tf.cast(each, tf.int64) for each in lists]), axis=0)
+    firsts = list(accumulate((each.shape.rank for each in lists[:-1]), initial=0))
+    sizes = tf.gather(shapes, firsts) - [int(f.row_splits is not None) for f in features]
+    differs = sizes != sizes[0]
+    culprit = tf.argmax(differs)
+    message = tf.gather([_batch_size_rule(f, features[0]) for f in features], culprit)
+    data = [message, "own =", tf.gather(sizes, culprit), "first =", sizes[0]]
+    check = tf.raw_ops.Assert(condition=~tf.reduce_any(differs), data=data)
+    context: AbstractContextManager[None] = tf.control_dependencies([check])
+    return context
+
+
+def _batch_size_rule(f: FeatureIds, first: FeatureIds) -> str:
+    return (
+        f"`concat` needs one batch size, but feature '{literal(f.name)}' has {{own}} examples "
+        f"and feature '{literal(first.name)}' has {{first}}"
+    )
+
+
+def _weights_fit(f: FeatureIds) -> AbstractContextManager[None]:
+    if f.weights is None:
+        return nullcontext()
+    wanted, given = tf.shape(f.ids), tf.shape(f.weights)
+    message = "`per_id_weights` must have shape {wanted}, but has shape {given}" + _where(f)
+    return require(tf.reduce_all(wanted == given), message, wanted=wanted, given=given)
 
 
 def _where(f: FeatureIds) -> str:
@@ -35,18 +104,9 @@ def _where(f: FeatureIds) -> str:
 
 def _checks(f: FeatureIds, call: Features) -> Iterator[AbstractContextManager[None]]:
     if call.concat:
-        first = call.features[0]
-        yield require(
-            f.examples() == first.examples(),
-            f"`concat` needs one batch size, but feature '{literal(f.name)}' has {{own}} examples "
-            f"and feature '{literal(first.name)}' has {{first}}",
-            own=f.examples(),
-            first=first.examples(),
-        )
-    if f.weights is not None:
-        wanted, given = tf.shape(f.ids), tf.shape(f.weights)
-        message = "`per_id_weights` must have shape {wanted}, but has shape {given}" + _where(f)
-        yield require(tf.reduce_all(wanted == given), message, wanted=wanted, given=given)
+        own, first = f.examples(), call.features[0].examples()
+        yield require(own == first, _batch_size_rule(f, call.features[0]), own=own, first=first)
+    yield _weights_fit(f)
     if f.row_splits is not None:
         splits, size = tf.cast(f.row_splits, tf.int64), tf.size(f.ids, tf.int64)
         lowest = tf.maximum(tf.pad(splits, [[1, 0]])[:-1], tf.pad([size], [[f.examples(), 0]]))

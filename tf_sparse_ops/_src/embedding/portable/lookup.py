@@ -6,8 +6,9 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_sparse_ops._src.compat import int64_shape
+from tf_sparse_ops._src.embedding.portable import fused
 from tf_sparse_ops._src.embedding.portable.hashing import hashed_slots
-from tf_sparse_ops._src.embedding.portable.pools import Layout, read_rows
+from tf_sparse_ops._src.embedding.portable.pools import Layout, read_rows, whole_pool
 from tf_sparse_ops._src.embedding.specs import Lookup
 from tf_sparse_ops._src.limits import MAX_TABLE_ROWS
 from tf_sparse_ops._src.stock.checks import (
@@ -17,15 +18,15 @@ from tf_sparse_ops._src.stock.checks import (
     require_each,
     with_shape,
 )
+from tf_sparse_ops._src.stock.deferred import open_checks
 from tf_sparse_ops._src.stock.segments import (
     counts,
-    divide,
     extremes,
     numbers,
     reduced,
     replace,
-    sums,
     take,
+    weighted_by_segment,
 )
 from tf_sparse_ops._src.tensors import Size, ensure_shape, num_rows
 
@@ -40,6 +41,11 @@ class _Bags(NamedTuple):
 def pool_bags(lookup: Lookup, pool: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
     """The output and `max_indices`."""
     layout = Layout.of(int64_shape(pool), lookup.dim, lookup.hash)
+    if (checks := open_checks()) and fused.suits(lookup, layout.rows):
+        if not isinstance(safe := lookup, fused.SafeLookup):
+            checks.explanations.append(lambda: (_bags(lookup), slots_of(lookup, layout)))
+            safe = fused.made_safe(checks, lookup, layout.rows)
+        return fused.pool_bags(safe, whole_pool(pool, dtype)), tf.zeros([0, layout.dim], tf.int64)
     bags, read = _bags(lookup), partial(read_rows, pool, dtype)
     slots = slots_of(lookup, layout)
     slots = replace(slots, bags.of_id[:, None] < 0, -1)
@@ -126,20 +132,12 @@ def _bag_of_each_id(offsets: tf.Tensor, num_ids: Size, *, single: bool) -> tf.Te
 
 
 def _combined(lookup: Lookup, vectors: tf.Tensor, bag_of: tf.Tensor, size: Size) -> tf.Tensor:
-    weights = tf.ones_like(bag_of, vectors.dtype)[:, None]
+    weights = None
     if lookup.per_id_weights:
         (given,) = lookup.per_id_weights
         given = with_shape("per_id_weights", given, tf.shape(lookup.ids, tf.int64))
-        weights = replace(tf.reshape(given, [-1]), bag_of < 0, 0)[:, None]
-        vectors *= weights
-    totals = sums(vectors, bag_of, size)
-    if lookup.combiner in ("sum", "single"):
-        return totals
-    mean = lookup.combiner == "mean"
-    divisors = sums(weights if mean else weights * weights, bag_of, size)
-    # Dividing by 1 instead of 0 keeps NaN out of the gradients.
-    safe = replace(divisors, divisors == 0, 1)
-    return replace(divide(totals, safe if mean else tf.sqrt(safe)), divisors == 0, 0)
+        weights = replace(tf.reshape(given, [-1]), bag_of < 0, 0)
+    return weighted_by_segment(vectors, weights, bag_of, size, lookup.combiner)
 
 
 def _first_largest(vectors: tf.Tensor, bag_of: tf.Tensor, size: Size) -> tf.Tensor:

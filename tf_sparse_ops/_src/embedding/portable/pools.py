@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_sparse_ops._src.compat import int64_shape, is_branch_for_xla
 from tf_sparse_ops._src.stock.checks import require
+from tf_sparse_ops._src.stock.deferred import is_deferring
 from tf_sparse_ops._src.stock.segments import (
     as_matrix,
     counts,
@@ -68,22 +69,29 @@ class Layout(NamedTuple):
         return values, self.positions(take(slots + 1, blocks) - 1)
 
 
+def whole_pool(pool: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """This copies nothing, unless the variable has been gathered from or scattered into."""
+    if pool.dtype != tf.resource:
+        return pool
+    return tf.raw_ops.ReadVariableOp(resource=pool, dtype=dtype)
+
+
 def read_rows(pool: tf.Tensor, dtype: tf.DType, rows: tf.Tensor) -> tf.Tensor:
     """The gradient is sparse if the pool is a matrix."""
-    shape, in_place = int64_shape(pool), pool.dtype == tf.resource
+    shape = int64_shape(pool)
     # A branch that is not taken gives a whole table of zeros, and XLA needs both to be one size.
     if shape.shape != [2] or is_branch_for_xla():
-        whole = tf.raw_ops.ReadVariableOp(resource=pool, dtype=dtype) if in_place else pool
-        return take(widen(as_matrix(whole)), rows)
+        return take(widen(as_matrix(whole_pool(pool, dtype))), rows)
 
     # In place of -1 goes a row that is read anyway, so that the gradient names no other.
     filled = tf.where(rows < 0, tf.maximum(tf.reduce_max(rows), 0), rows)
     if (known := tf.get_static_value(shape)) is None or known[0] == 0:
         filled = filled[: num_rows(rows) * tf.minimum(shape[0], 1)]  # An empty table has none.
-    if in_place:
+    # In an export, a fused bag may read the same table whole, and must find it not gathered from.
+    if pool.dtype == tf.resource and not is_deferring():
         found = tf.raw_ops.ResourceGather(resource=pool, indices=filled, dtype=dtype)
     else:
-        found = tf.gather(pool, filled)
+        found = tf.gather(whole_pool(pool, dtype), filled)
     found = _with_gradient_by_row(widen(found), filled)
     return take(found, replace(numbers(num_rows(rows)), rows < 0, -1))
 

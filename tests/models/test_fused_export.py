@@ -1,0 +1,239 @@
+"""The bags of an export without kernels give the kernels' results and errors, in few ops."""
+
+import itertools
+import re
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_sparse_ops as tso
+from tests.support import assert_close, forms, int_input, normal, raises, to_numpy
+from tf_sparse_ops import layers
+from tf_sparse_ops._src.stock.deferred import deferring
+
+ROWS = 6
+
+
+def fused(function, *inputs):
+    """`function` as an export traces it, with no size known."""
+
+    def spec(value):
+        if isinstance(value, tf.RaggedTensor):
+            return tf.RaggedTensorSpec([None, None], value.dtype, 1, value.row_splits.dtype)
+        return tf.TensorSpec([None] * value.shape.rank, value.dtype)
+
+    def call(*inputs):
+        with tso.portable(), deferring() as checks:
+            return checks.confirmed(function(*inputs))
+
+    return tf.function(call, tf.nest.map_structure(spec, inputs), autograph=False)
+
+
+def assert_fails_with(text, function, *inputs):
+    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+        function(*inputs)
+    message = caught.value.message.replace("\\", "")
+    for name, value in re.findall(r"\[(\w+) =\] \[([^\]]*)\]", message):
+        message = message.replace(f"{{{name}}}", value)
+    assert text in message
+
+
+def ids_of(rng, layout, padding):
+    def draw(*shape):
+        ids = rng.integers(ROWS, size=shape)
+        return ids if padding is None else np.where(rng.random(shape) < 0.4, padding, ids)
+
+    if layout == "ragged":
+        return tf.RaggedTensor.from_row_lengths(draw(16), [0, 3, 0, 12, 1, 0])
+    return tf.constant(draw(*{"list": [6], "dense": [6, 2], "deep": [3, 2, 11]}[layout]))
+
+
+def random_like(rng, values, dtype):
+    def draw(flat):
+        return tf.constant(rng.uniform(0.5, 2, flat.shape), dtype)
+
+    return tf.ragged.map_flat_values(draw, values)
+
+
+def flat(values):
+    return getattr(values, "flat_values", values)
+
+
+@pytest.mark.parametrize(
+    ("layout", "padding"),
+    [
+        ("list", -1),
+        ("dense", None),
+        ("dense", 0),
+        ("deep", None),
+        ("deep", -(2**63)),
+        ("ragged", None),
+        ("ragged", ROWS),
+    ],
+)
+def test_bags_and_their_gradients_are_the_kernels(rng, layout, padding):
+    def bags(ids, weights):
+        outputs = []
+        for combiner, given in itertools.product(
+            ("sum", "mean", "sqrtn", "single"), (None, weights)
+        ):
+            options = {"combiner": combiner, "per_id_weights": given, "padding_id": padding}
+            outputs.append(flat(tso.embedding_bag(table, ids, **options)))
+        return outputs
+
+    def with_gradients(function):
+        with tf.GradientTape() as tape:
+            tape.watch(flat(weights))
+            outputs = function(ids, weights)
+        random = np.random.default_rng(0)
+        upstream = [normal(random, each.shape) for each in outputs]
+        return *outputs, *tape.gradient(outputs, [table, flat(weights)], upstream)
+
+    table, ids = tf.Variable(normal(rng, [ROWS, 3])), ids_of(rng, layout, padding)
+    weights = random_like(rng, ids, tf.float64)
+    results = with_gradients(served := fused(bags, ids, weights))
+    assert isinstance(results[-2], tf.IndexedSlices)
+    for actual, expected in zip(results, with_gradients(bags), strict=True):
+        assert_close(tf.convert_to_tensor(actual), to_numpy(expected))
+    for part in np.s_[:0], np.s_[..., :0]:
+        empty = ids[part], weights[part]
+        for actual, expected in zip(served(*empty), bags(*empty), strict=True):
+            assert_close(actual, to_numpy(expected))
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
+def test_half_types_are_summed_in_float32(dtype):
+    def bags(ids):
+        full = tso.embedding_bag(table, tf.ensure_shape(ids[:, :-1], [None, 4096]), combiner="mean")
+        return tso.embedding_bag(table, ids, padding_id=1), full
+
+    table, ids = tf.constant([[1.0], [np.nan]], dtype), tf.constant([[0] * 4096 + [1]])
+    total, mean = fused(bags, ids)(ids)
+    assert total.dtype == mean.dtype == dtype
+    assert_close(total, [[4096]])
+    assert_close(mean, [[1]])
+
+
+def collection(concat):
+    tables = {
+        "plain": tso.Table(ROWS, 3),
+        "skips": tso.Table(ROWS - 2, 2, unknown="skip"),
+        "hashed": tso.Table(5, 2, ids="hash"),
+        "shards": tso.Table(ROWS, 2, num_shards=2),
+    }
+    features = {f"{name}_mean": tso.Feature(name, "mean", input="ids") for name in tables}
+    features |= {
+        "padded": tso.Feature("plain", "sqrtn", padding_id=2, input="ids"),
+        "hashed_padded": tso.Feature("hashed", "sum", padding_id=2, input="ids"),
+        "weighted": tso.Feature("plain", "mean", padding_id=1, input="ids"),
+        "max": tso.Feature("plain", "max", input="ids"),
+        "last": tso.Feature("plain", "single", max_length=2, input="ids"),
+    }
+    if not concat:
+        features["each"] = tso.Feature("plain", "single", padding_id=2, input="ids")
+    return layers.EmbeddingCollection(tables, features, concat)
+
+
+@pytest.mark.parametrize(
+    ("layout", "concat"), [("list", True), ("dense", False), ("ragged", True), ("ragged", False)]
+)
+def test_a_collection_gives_the_kernels_vectors_and_masks(rng, layout, concat):
+    def embed(ids, weights):
+        outputs = tf.nest.flatten(layer({"ids": ids}, {"weighted": weights}))
+        masks = [getattr(each, "_keras_mask", None) for each in outputs]
+        return [*map(flat, outputs), *(tf.cast(m, tf.float32) for m in masks if m is not None)]
+
+    layer, ids = collection(concat), ids_of(rng, layout, None)
+    inputs = ids, random_like(rng, ids, tf.float32)
+    expected = embed(*inputs)
+    for actual, wanted in zip(fused(embed, *inputs)(*inputs), expected, strict=True):
+        assert_close(actual, to_numpy(wanted))
+
+
+@pytest.mark.parametrize("padding", [None, -1, 99])
+def test_a_bad_id_or_offset_is_named(padding):
+    def bags(ids, offsets):
+        return tso.embedding_bag(tf.ones([ROWS, 2]), ids, offsets, padding_id=padding)
+
+    served = fused(bags, tf.constant([0]), tf.constant([0]))
+    for ids, offsets, message in [
+        ([0, 6, 7], [0], "`ids[1]` = 6 is not in [0, 6)"),
+        ([0, 1, -2], [0], "`ids[2]` = -2 is not in [0, 6)"),
+        ([0, 1], [1], "`offsets[0]` = 1 breaks"),
+        ([0, 1], [0, -1], "`offsets[1]` = -1 breaks"),
+        ([0, 1], [0, 2, 1], "`offsets[2]` = 1 breaks"),
+        ([0, 1], [0, 3], "`offsets[1]` = 3 breaks"),
+        ([0, 1], [], "`offsets` must start at 0"),
+    ]:
+        assert_fails_with(message, served, ids, tf.constant(offsets, tf.int32))
+
+
+def test_a_collection_names_the_feature_that_is_bad():
+    def embed(user, values, splits):
+        tags = tf.RaggedTensor.from_row_splits(values, splits, validate=False)
+        return layer({"user": user, "tags": tags})
+
+    layer = layers.EmbeddingCollection(
+        {"user": tso.Table(3, 2), "tags": tso.Table(4, 2)}, concat=True
+    )
+    layer.build()
+    served = fused(embed, *[tf.constant([0])] * 3)
+    for *inputs, message in [
+        ([0, 3], [1], [0, 1, 1], "`ids[1]` = 3 is not in [0, 3), in feature 'user'"),
+        ([0], [1, -1], [0, 2], "`ids.values[1]` = -1 is not in [0, 4), in feature 'tags'"),
+        ([0], [1, 1], [0, 1], "`row_splits[1]` = 1 breaks the rule that splits rise from 0 to 2"),
+        ([0], [1, 1], [1, 2], "`row_splits[0]` = 1 breaks"),
+        ([0, 0], [1], [0, 9, 1], "`row_splits[1]` = 9 breaks"),
+        ([0, 0], [1], [0, 1], "feature 'tags' has 1 examples and feature 'user' has 2"),
+    ]:
+        assert_fails_with(message, served, *inputs)
+
+
+def test_a_bag_in_a_branch_makes_its_own_checks():
+    def bags(ids):
+        return tf.cond(
+            ids[0, 0] > 0, lambda: tso.embedding_bag(table, ids), lambda: tf.ones([1, 1])
+        )
+
+    table = tf.Variable([[1.0], [2.0]])
+    served = fused(bags, tf.constant([[0]]))
+    assert_close(served([[1, 0]]), [[3]])
+    assert_close(served([[0, 9]]), [[1]])
+    assert_fails_with("`ids[1]` = 9 is not in [0, 2)", served, [[1, 9]])
+
+
+@pytest.mark.parametrize("combiner", ["sum", "single"])
+def test_under_xla_an_export_skips_a_bad_id_or_refuses_to_compile(tmp_path, combiner):
+    bag = layers.EmbeddingBag(2, 1, combiner, weights=[[1.0], [2.0]])
+    model, ids = keras.Sequential([int_input(2, name="ids"), bag]), tf.constant([[1, 7]], tf.int64)
+    expected = [[2]] if combiner == "sum" else [[[2], [0]]]
+    tso.export(model, tmp_path / "new", kernels=False)
+    tso.export_portable(model, tmp_path / "old")
+    new, old = (tf.saved_model.load(tmp_path / name) for name in ("new", "old"))
+
+    def by_signature(loaded):
+        return lambda ids: loaded.signatures["serving_default"](ids=ids)["output_0"]
+
+    for function in new.serve, old.serve, by_signature(old):
+        assert_close(tf.function(function, jit_compile=True)(ids), expected)
+    for function in new.serve, by_signature(new), by_signature(old):
+        assert_fails_with("`ids[1]` = 7 is not in [0, 2)", function, ids)
+    with raises(tf.errors.InvalidArgumentError, "XLA"):
+        tf.function(by_signature(new), jit_compile=True)(ids)
+
+    with tf.GradientTape() as tape:
+        out = new.serve([[1, 1]])
+    grad = tape.gradient(out, new.variables[0])
+    assert isinstance(grad, tf.IndexedSlices)
+    assert_close(tf.convert_to_tensor(grad), [[0], [2]])
+
+
+def test_no_op_makes_later_reads_copy_a_table():
+    """After a `ResourceGather`, each `ReadVariableOp` of that variable copies all of it."""
+    (layer := collection(concat=True)).build()
+    served = fused(lambda ids: layer({"ids": ids}), tf.constant([[0]]))
+    ops = forms.op_types(served.get_concrete_function().graph)
+    assert "SparseSegmentMeanWithNumSegments" in ops
+    assert "ResourceGather" not in ops
