@@ -20,7 +20,7 @@ BUILDIFIER_WARNINGS := -external-path,-native-cc-binary,-native-cc-library,-nati
 override TSO_SHARED := $(abspath $(TSO_SHARED))
 export TSO_SHARED
 
-.PHONY: build demo bench bench-collection bench-graph bench-table serial-share test test-all test-sanitized lint format interface
+.PHONY: build demo bench bench-collection bench-graph bench-serving bench-table serial-share test test-all test-sanitized lint format interface
 .PHONY: sdist wheel release-wheel audit-wheel test-wheel configure clean
 
 build: configure
@@ -41,6 +41,9 @@ bench-collection: build
 
 bench-graph: build
 	$(BIN)/python -m python.benchmarks.large_graph $(ARGS)
+
+bench-serving: build
+	$(BIN)/python -m python.benchmarks.serving $(ARGS)
 
 bench-table: build
 	$(BIN)/python -m python.benchmarks.large_table $(ARGS)

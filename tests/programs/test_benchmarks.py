@@ -45,3 +45,13 @@ def test_the_collection_is_timed_three_ways():
 def test_a_sampled_step_is_timed_on_two_graphs():
     out = run_python("-m", "python.benchmarks.large_graph", "--seconds=0", "--nodes=1000").stdout
     assert re.findall(r"^\| [\d,]+ \| ([\d,]+) ", out, re.MULTILINE) == ["2,500", "25,000"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "models"), [([], 5), (["--only=plain", "--from_python"], 1)], ids=["all", "python"]
+)
+def test_exports_agree_with_stock_keras_and_are_timed(flags, models):
+    small = "--seconds=0", "--scale=0.001", "--features=2"
+    out = run_python("-m", "python.benchmarks.serving", *small, *flags).stdout
+    assert len(re.findall(r"(?: \| [\d.]+ / [\d.]+){3}", out)) == 6 * models
