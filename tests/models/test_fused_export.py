@@ -237,3 +237,18 @@ def test_no_op_makes_later_reads_copy_a_table():
     ops = forms.op_types(served.get_concrete_function().graph)
     assert "SparseSegmentMeanWithNumSegments" in ops
     assert "ResourceGather" not in ops
+
+
+def test_packed_tables_give_the_kernels_vectors_and_errors():
+    def embed(ids):
+        return layer({"items": ids}), bag(ids)
+
+    feature = tso.Feature("items", "mean", padding_id=0)
+    layer = layers.EmbeddingCollection({"items": tso.Table(ROWS, 4)}, {"items": feature}, True)
+    bag, ids = layers.EmbeddingBag(9, 4), tf.constant([[1, 0], [5, 2], [0, 0]])
+    embed(ids)
+    layer.quantize("int8"), bag.quantize("int4")
+    served = fused(embed, ids)
+    for actual, expected in zip(served(ids), embed(ids), strict=True):
+        assert_close(actual, to_numpy(expected))
+    assert_fails_with("`ids[0, 1]` = 7 is not in [0, 6), in feature 'items'", served, [[1, 7]])

@@ -153,7 +153,7 @@ def _resources_of(model: keras.layers.Layer) -> list[Any]:
         if isinstance(each, keras.Layer | tf.Module):
             pending += vars(each).values()
         elif isinstance(each, Mapping | list | tuple | set):
-            pending += each.values() if isinstance(each, Mapping) else each
+            pending.extend(each.values() if isinstance(each, Mapping) else each)
         elif is_trackable(each):
             pending += tf.train.TrackableView.children(each).values()
     kind = tf.saved_model.experimental.TrackableResource
