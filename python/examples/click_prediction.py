@@ -104,7 +104,7 @@ def on_cluster(path: Path) -> None:
     )
     if machines.is_chief:
         print(score("hashed", model, criteo.batches(path, 4096, held_out=True)))
-        tso.export_portable(model, tf.io.gfile.join(FOLDER.value, "served"))
+        tso.export(model, tf.io.gfile.join(FOLDER.value, "served"), kernels=False)
 
 
 def on_one_machine(path: Path) -> None:

@@ -134,7 +134,7 @@ def main(path: Path) -> None:
     report("two towers", model, model)
     for name, copy in ("float32", deployment.reloaded(model)), *deployment.quantized(model):
         with TemporaryDirectory() as folder:
-            tso.export_portable(copy, folder)
+            tso.export(copy, folder, kernels=False)
             served = tf.saved_model.load(folder)
         report(f"served as {name}", copy, served.serve)
 

@@ -98,8 +98,10 @@ def _one_by_one(call: Features, tables: Sequence[Shards], dtype: tf.DType) -> Re
     for f, lookup in zip(call.features, lookups, strict=True):
         vectors, _ = _as_table(call.tables[f.table], tables[f.table]).pool_bags(lookup)
         shape, static_shape = f.bag_shape(), f.static_bag_shape()
-        vectors = tf.reshape(tf.cast(vectors, dtype), tf.concat([shape, [lookup.dim]], axis=0))
-        results.vectors.append(ensure_shape(vectors, static_shape.concatenate([lookup.dim])))
+        if vectors.shape.rank != static_shape.rank + 1:
+            vectors = tf.reshape(vectors, tf.concat([shape, [lookup.dim]], axis=0))
+        vectors.set_shape(static_shape.concatenate([lookup.dim]))
+        results.vectors.append(tf.cast(vectors, dtype))
         if f.combiner == "single":
             filled = native_bags.bag_sizes(lookup)[1] > 0 if lookup.offsets else lookup.ids >= 0
             results.masks.append(ensure_shape(tf.reshape(filled, shape), static_shape))
