@@ -3,7 +3,8 @@
 #
 #   ./configure.sh [OUTPUT]
 #
-# It reads PYTHON, CXX, NVCC, TSO_CUDA and TSO_CUDA_ARCHS: see docs/install.md.
+# It reads PYTHON, CXX, NVCC, CUDA_HOME, CUDA_PATH, TSO_CUDA and TSO_CUDA_ARCHS:
+# see docs/install.md.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")" && pwd)
@@ -21,11 +22,22 @@ python=$(command -v "${PYTHON:-$default_python}") ||
 compiler=$(command -v "${CXX:-g++}") ||
   missing "no C++ compiler at '${CXX:-g++}'. Install one (apt install g++), or set CXX."
 
+# A toolkit is often installed without being on PATH.
+find_nvcc() {
+  local candidates=(nvcc "${CUDA_HOME:+$CUDA_HOME/bin/nvcc}" "${CUDA_PATH:+$CUDA_PATH/bin/nvcc}"
+    /usr/local/cuda/bin/nvcc /opt/cuda/bin/nvcc)
+  [[ -z ${NVCC:-} ]] || candidates=("$NVCC")
+  for candidate in "${candidates[@]}"; do command -v "$candidate" && return; done
+}
+
 describe_cuda() {
   local nvcc folder
-  if [[ ${TSO_CUDA:-} == 0 ]] || ! nvcc=$(command -v "${NVCC:-nvcc}"); then
+  if [[ ${TSO_CUDA:-} == 0 ]] || ! nvcc=$(find_nvcc); then
     [[ ${TSO_CUDA:-} == 0 || -z ${NVCC:-} && ${TSO_CUDA:-} != 1 ]] ||
       missing "no nvcc at '${NVCC:-nvcc}'. Install the CUDA toolkit, or set NVCC, or TSO_CUDA=0."
+    [[ ${TSO_CUDA:-} == 0 ]] || ! command -v nvidia-smi >/dev/null ||
+      echo "configure.sh: this machine has NVIDIA's driver but no nvcc, so the package gets no" \
+        "GPU kernels. To have them, install the CUDA toolkit, or set CUDA_HOME or NVCC." >&2
     echo "TSO_CUDA_VERSION="
     return
   fi

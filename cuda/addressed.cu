@@ -7,12 +7,25 @@ namespace {
 
 template <class T, int kSize>
 struct AddressedFold : PackFold<T, kSize, SumReducer> {
+  struct Entry {
+    const T* row;
+    Accum<T> weight;
+    Pack<T, kSize> values;
+  };
+
   AddressedRows rows;
 
-  __device__ Pack<Accum<T>, kSize> Load(int64_t run, int64_t entry, int64_t col) const {
-    if (col >= rows.widths[run]) return this->Identity();
-    return this->Weighted(LoadWide<kSize>(static_cast<const T*>(rows.rows[entry]) + col),
-                          rows.weights, entry);
+  __device__ bool Reaches(int64_t run, int64_t col) const { return col < rows.widths[run]; }
+
+  __device__ void Index(Entry& e, int64_t, int64_t entry) const {
+    e.row = static_cast<const T*>(rows.rows[entry]);
+    e.weight = this->Weight(rows.weights, entry);
+  }
+  __device__ void Load(Entry& e, int64_t, int64_t col) const {
+    e.values = LoadPack<kSize>(e.row + col);
+  }
+  __device__ void Add(Pack<Accum<T>, kSize>& state, const Entry& e, int64_t, int64_t) const {
+    this->MergeWeighted(state, Widened(e.values), e.weight);
   }
 };
 

@@ -17,6 +17,12 @@ ConstMatrix SummedRows(Device& device, const AddressedRows& grads) {
   return sums;
 }
 
+// Indexing the words at run time would put them in local memory.
+__device__ uint32_t WordOf(const PhiloxBlock& block, int i) {
+  const auto [first, second, third, fourth] = block.words;
+  return i == 0 ? first : i == 1 ? second : i == 2 ? third : fourth;
+}
+
 template <class T, int kSize>
 __device__ void StoreMoved(const Pack<Accum<T>, kSize>& moved, const RowUpdate& update,
                            int64_t position) {
@@ -27,7 +33,7 @@ __device__ void StoreMoved(const Pack<Accum<T>, kSize>& moved, const RowUpdate& 
     if constexpr (kIsHalf<T>) {
       // A full pack starts on a Philox block.
       if (i % 4 == 0) random = update.random((position + i) / 4);
-      stored[i] = Round<T>(moved[i], ByChance{random.words[kSize == 1 ? position % 4 : i % 4]});
+      stored[i] = Round<T>(moved[i], ByChance{WordOf(random, kSize == 1 ? position % 4 : i % 4)});
     } else {
       stored[i] = moved[i];
     }

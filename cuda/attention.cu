@@ -1,7 +1,8 @@
-// Attention as folds. Each thread owns a pack of one head's columns, and works out that head's
-// scores for itself: its neighbours in the team read the same lines, and none waits for another.
+// Attention as folds, for heads of any shape. Each thread owns a pack of one head's columns, and
+// works out that head's scores for itself. cuda/shared_heads.cuh has a shorter way for usual
+// shapes.
 #include "cc/engine/attention.h"
-#include "cuda/reduce.cuh"
+#include "cuda/shared_heads.cuh"
 
 namespace tso::cuda {
 namespace {
@@ -43,44 +44,38 @@ struct Slice {
   }
 };
 
-// Both sums are relative to the largest score.
-template <class A, int kSize>
-struct AttendFold {
-  static constexpr int kPackSize = kSize;
+// A score takes a loop of loads, so there is nothing to gain from several links at once.
+struct LinkByLink {
+  using Entry = Link;
 
-  struct State {
-    Pack<A, kSize> values;
-    A largest, sum;
-  };
-
-  AttentionArgs args;
   LinksAtNodes links;
 
-  __device__ State Identity() const { return {Pack<A, kSize>::Filled(0), -A(INFINITY), 0}; }
+  __device__ void Index(Link& link, int64_t node, int64_t entry) const {
+    link = links.At(node, entry);
+  }
+  __device__ void Load(Link&, int64_t, int64_t) const {}
+};
 
-  __device__ State Load(int64_t node, int64_t entry, int64_t col) const {
+template <class A, int kSize>
+struct AttendFold : SoftmaxFold<A, kSize>, LinkByLink {
+  using State = typename SoftmaxFold<A, kSize>::State;
+  static constexpr int kInFlight = 1, kBlocksPerSm = sizeof(A) > 4 ? 2 : 3;
+
+  AttentionArgs args;
+
+  __device__ void Add(State& state, const Link& link, int64_t, int64_t col) const {
     const Attention& a = args.attention;
-    const Link link = links.At(node, entry);
-    if (!link.counts) return Identity();
+    if (!link.counts) return;
     const int64_t head = uint32_t(col) / uint32_t(a.width), c = col - head * a.width;
     const Slice<A> slice(a, link, head);
-    State state{LoadWide<kSize>(static_cast<const A*>(a.in.value) + slice.at_src * a.width + c),
-                slice.Score(), 1};
+    State own{LoadWide<kSize>(static_cast<const A*>(a.in.value) + slice.at_src * a.width + c),
+              slice.Score(), 1};
     for (int i = 0; i < kSize; ++i) {
-      state.values[i] += slice.Read(a.in.edge_value, slice.at_link * a.width + c + i);
-      state.values[i] *= slice.Keep();
+      own.values[i] += slice.Read(a.in.edge_value, slice.at_link * a.width + c + i);
+      own.values[i] *= slice.Keep();
     }
-    if (args.shares && c == 0) static_cast<A*>(args.shares)[slice.at_link] = state.largest;
-    return state;
-  }
-
-  __device__ void Merge(State& state, const State& later) const {
-    const A largest = Max(state.largest, later.largest), shift = FiniteShift(largest);
-    const A own = std::exp(state.largest - shift), other = std::exp(later.largest - shift);
-    for (int i = 0; i < kSize; ++i)
-      state.values[i] = state.values[i] * own + later.values[i] * other;
-    state.sum = state.sum * own + later.sum * other;
-    state.largest = largest;
+    if (args.shares && c == 0) static_cast<A*>(args.shares)[slice.at_link] = own.largest;
+    this->Merge(state, own);
   }
 };
 
@@ -100,15 +95,19 @@ struct StoreAttended {
 enum class GradOf { kQuery, kAttention, kKey, kValue };
 
 template <class A, int kSize>
-struct BackFold : PackFold<A, kSize, SumReducer> {
+struct BackFold : PackFold<A, kSize, SumReducer>, LinkByLink {
+  static constexpr int kInFlight = 1, kBlocksPerSm = sizeof(A) > 4 ? 2 : 3;
+
   AttentionPass pass;
   GradOf wanted;
 
-  __device__ Pack<A, kSize> Load(int64_t node, int64_t entry, int64_t col) const {
+  __device__ void Add(Pack<A, kSize>& state, const Link& link, int64_t, int64_t col) const {
+    if (link.counts) this->Merge(state, Terms(link, col));
+  }
+
+  __device__ Pack<A, kSize> Terms(const Link& link, int64_t col) const {
     const Attention& a = pass.args.attention;
-    const Link link = pass.links.At(node, entry);
-    Pack<A, kSize> terms = this->Identity();
-    if (!link.counts) return terms;
+    Pack<A, kSize> terms;
     const uint32_t size = wanted == GradOf::kValue ? a.width : a.depth;
     const int64_t head = uint32_t(col) / size, c = col - head * size;
     const Slice<A> slice(a, link, head);
@@ -147,13 +146,21 @@ struct BackFold : PackFold<A, kSize, SumReducer> {
 void Attend(Device& device, const AttentionArgs& args, const LinksAtNodes& links) {
   const Attention& a = args.attention;
   CheckLimit("the number of heads times their width", a.heads * Max(a.width, a.depth));
+  const auto reduce = [&](auto element, auto fold) {
+    using A = decltype(element);
+    ReduceRuns(device, links.runs, a.heads * a.width, fold,
+               StoreAttended<A>{static_cast<A*>(args.out), static_cast<A*>(args.log_sums), a.heads,
+                                a.width});
+  };
+  if (CanShareHeads(a, {args.out})) {
+    return VisitDepth(a, [&](auto depth) {
+      reduce(float{}, SharedAttendFold<decltype(depth)::value>{{}, args, links});
+    });
+  }
   Visit<float, double>(a.dtype, [&](auto element) {
     using A = decltype(element);
     VisitPackSize<A>({a.width}, {a.in.value, args.out}, [&](auto size) {
-      ReduceRuns(device, links.runs, a.heads * a.width,
-                 AttendFold<A, decltype(size)::value>{args, links},
-                 StoreAttended<A>{static_cast<A*>(args.out), static_cast<A*>(args.log_sums),
-                                  a.heads, a.width});
+      reduce(element, AttendFold<A, decltype(size)::value>{{}, {links}, args});
     });
   });
 }
@@ -162,21 +169,25 @@ void AttendBack(Device& device, const AttentionPass& pass) {
   const Attention& a = pass.args.attention;
   const Runs& runs = pass.links.runs;
   CheckLimit("the number of heads times their width", a.heads * Max(a.width, a.depth));
+  const AttentionTensors<void*>& grads = pass.args.grads;
+  if (CanShareHeads(a, {pass.args.grad, grads.query, grads.key, grads.value})) {
+    return SharedAttendBack(device, pass);
+  }
   const auto reduce = [&](GradOf wanted, void* out, int64_t per_head) {
     Visit<float, double>(a.dtype, [&](auto element) {
       using A = decltype(element);
       VisitPackSize<A>({per_head}, {pass.args.grad, out}, [&](auto size) {
         ReduceRuns(device, runs, a.heads * per_head,
-                   BackFold<A, decltype(size)::value>{{}, pass, wanted},
+                   BackFold<A, decltype(size)::value>{{}, {pass.links}, pass, wanted},
                    StoreRun<A>{runs, false, {out, a.dtype, runs.count, a.heads * per_head}});
       });
     });
   };
   if (pass.links.at_src) {
-    reduce(GradOf::kKey, pass.args.grads.key, a.depth);
-    reduce(GradOf::kValue, pass.args.grads.value, a.width);
+    reduce(GradOf::kKey, grads.key, a.depth);
+    reduce(GradOf::kValue, grads.value, a.width);
   } else {
-    reduce(GradOf::kQuery, pass.args.grads.query, a.depth);
+    reduce(GradOf::kQuery, grads.query, a.depth);
     if (a.in.attention) reduce(GradOf::kAttention, pass.attention_parts, a.depth);
   }
 }

@@ -45,14 +45,13 @@ struct ByPart {
   }
 };
 
-// All that the host reads back. A fault is a check's number above a position, so the least is the
-// one that the CPU would have met first.
+// A fault is a check's number above a position, so the least is the one that the CPU would have met
+// first.
 struct Report {
   static constexpr int kPositionBits = 40;
   static constexpr unsigned long long kNoFault = ~0ull;
 
   unsigned long long fault;
-  uint32_t count;
 };
 
 template <class Predicate>
@@ -109,20 +108,17 @@ class Device final : public Backend {
   int64_t Confirm(const uint32_t* count = nullptr);
   std::vector<uint32_t> ConfirmCounts(const uint32_t* counts, int64_t size);
 
-  // A copy from pageable memory is staged before it returns, so `values` need not outlive it.
   template <class T>
   const T* Upload(const std::vector<T>& values) {
     T* copy = scratch_.Allocate<T>(values.size());
-    if (values.empty()) return copy;
-    ThrowIfFailed(cudaMemcpyAsync(copy, values.data(), values.size() * sizeof(T),
-                                  cudaMemcpyHostToDevice, stream_));
+    Send(values.data(), copy, values.size() * sizeof(T));
     return copy;
   }
 
   template <class T>
   T Fetch(const T* value) {
     T copy;
-    ReadBack(value, &copy, sizeof(T));
+    ReadBack({{value, &copy, sizeof(T)}});
     return copy;
   }
 
@@ -168,8 +164,15 @@ class Device final : public Backend {
   Selection SelectFlagged(uint32_t* flags, int64_t size);
 
  private:
+  struct Transfer {
+    const void* from;
+    void* to;
+    size_t bytes;
+  };
+
   Report* report();
-  void ReadBack(const void* from, void* to, int64_t bytes);
+  void Send(const void* from, void* to, int64_t bytes);
+  void ReadBack(const std::vector<Transfer>& transfers);
   Sorted SortPairs(Indices keys, Indices values, uint32_t max_key);
 
   ScratchAllocator& scratch_;

@@ -6,15 +6,40 @@
 namespace tso::cuda {
 namespace {
 
+// Padding reads the pool's first row and drops it, which spares the loads a branch.
+template <class T, int kSize>
+struct IdEntry {
+  int64_t id;
+  uint32_t slot;
+  const T* address;
+  Pack<T, kSize> values;
+
+  __device__ void Locate(const PoolReader<T>& reader, int64_t col) {
+    slot = reader.Slot(id, col);
+    address = reader.Address(slot == kNoSlot ? 0 : slot, col);
+  }
+};
+
 template <class T, int kSize>
 struct BagSumFold : PackFold<T, kSize, SumReducer> {
+  struct Entry : IdEntry<T, kSize> {
+    Accum<T> weight;
+  };
+
   PoolReader<T> reader;
   const void* weights;
 
-  __device__ Pack<Accum<T>, kSize> Load(int64_t, int64_t i, int64_t col) const {
-    const uint32_t slot = reader.Slot(i, col);
-    if (slot == kNoSlot) return this->Identity();
-    return this->Weighted(reader.template Values<kSize>(slot, col), weights, i);
+  __device__ bool Reaches(int64_t, int64_t) const { return reader.layout.hash.rows() > 0; }
+
+  __device__ void Index(Entry& e, int64_t, int64_t i) const {
+    e.id = reader.ids.values[i];
+    e.weight = this->Weight(weights, i);
+  }
+  __device__ void Locate(Entry& e, int64_t col) const { e.Locate(reader, col); }
+  __device__ void Load(Entry& e, int64_t, int64_t) const { e.values = LoadPack<kSize>(e.address); }
+  __device__ void Add(Pack<Accum<T>, kSize>& state, const Entry& e, int64_t, int64_t) const {
+    for (int i = 0; i < kSize; ++i)
+      state[i] += e.slot == kNoSlot ? 0 : Widen(e.values[i]) * e.weight;
   }
 };
 
@@ -30,8 +55,9 @@ struct StoreBagSum {
 };
 
 template <class T, int kSize>
-struct BagMaxFold {
-  static constexpr int kPackSize = kSize;
+struct BagMaxFold : Stages {
+  static constexpr int kPackSize = kSize, kBlocksPerSm = kSize > 4 ? 2 : 3;
+  using Entry = IdEntry<T, kSize>;
   using Values = Pack<Accum<T>, kSize>;
   using Slots = Pack<uint32_t, kSize>;
 
@@ -44,19 +70,22 @@ struct BagMaxFold {
 
   __device__ State Identity() const { return {Values::Filled(0), Slots::Filled(kNoSlot)}; }
 
-  __device__ State Load(int64_t, int64_t i, int64_t col) const {
-    const uint32_t slot = reader.Slot(i, col);
-    if (slot == kNoSlot) return Identity();
-    return {reader.template Values<kSize>(slot, col), Slots::Filled(slot)};
+  __device__ bool Reaches(int64_t, int64_t) const { return reader.layout.hash.rows() > 0; }
+
+  __device__ void Index(Entry& e, int64_t, int64_t i) const { e.id = reader.ids.values[i]; }
+  __device__ void Locate(Entry& e, int64_t col) const { e.Locate(reader, col); }
+  __device__ void Load(Entry& e, int64_t, int64_t) const { e.values = LoadPack<kSize>(e.address); }
+  __device__ void Add(State& state, const Entry& e, int64_t, int64_t) const {
+    Merge(state, {Widened(e.values), Slots::Filled(e.slot)});
   }
 
   __device__ void Merge(State& state, const State& later) const {
     for (int i = 0; i < kSize; ++i) {
-      if (later.winners[i] == kNoSlot) continue;
-      if (state.winners[i] == kNoSlot || MaxReducer::Beats(later.bests[i], state.bests[i])) {
-        state.bests[i] = later.bests[i];
-        state.winners[i] = later.winners[i];
-      }
+      const bool wins =
+          (later.winners[i] != kNoSlot) &
+          ((state.winners[i] == kNoSlot) | MaxReducer::Beats(later.bests[i], state.bests[i]));
+      state.bests[i] = wins ? later.bests[i] : state.bests[i];
+      state.winners[i] = wins ? later.winners[i] : state.winners[i];
     }
   }
 };
@@ -94,7 +123,7 @@ void MaxBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, con
     using T = decltype(element);
     constexpr int kSize = decltype(size)::value;
     ReduceRuns(device, bags, args.out.cols,
-               BagMaxFold<T, kSize>{{args.bags.ids, args.layout, pool}},
+               BagMaxFold<T, kSize>{{}, {args.bags.ids, args.layout, pool}},
                StoreBagMax<T, kSize>{args.layout, args.out, args.max_indices});
   });
 }

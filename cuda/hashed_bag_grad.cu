@@ -15,10 +15,12 @@ __global__ void DotIdsKernel(Teams teams, PoolReader<T> reader, ConstMatrix grad
   const bool in_range = i < reader.ids.values.size;
   Accum<T> sum = 0;
   if (in_range && !reader.ids.IsPadding(i)) {
+    const int64_t id = reader.ids.values[i], bag = bag_of[i];
     for (int64_t col = teams.FirstPack() * kSize; col < grad.cols; col += teams.size() * kSize) {
-      const auto values = reader.template Values<kSize>(reader.Slot(i, col), col);
-      const auto upstream = LoadWide<kSize>(grad.Row<T>(bag_of[i]) + col);
-      for (int lane = 0; lane < kSize; ++lane) sum = std::fma(values[lane], upstream[lane], sum);
+      const auto values = LoadPack<kSize>(reader.Address(reader.Slot(id, col), col));
+      const auto upstream = LoadPack<kSize>(grad.Row<T>(bag) + col);
+      for (int lane = 0; lane < kSize; ++lane)
+        sum = std::fma(Widen(values[lane]), Widen(upstream[lane]), sum);
     }
   }
   sum = teams.Sum(sum);

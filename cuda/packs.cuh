@@ -24,11 +24,20 @@ struct alignas(Min<size_t>(sizeof(T) * kSize, 16)) Pack {
 };
 
 template <int kSize, class T>
-__device__ Pack<Accum<T>, kSize> LoadWide(const T* from) {
-  const auto stored = *reinterpret_cast<const Pack<T, kSize>*>(from);
+__device__ Pack<T, kSize> LoadPack(const T* from) {
+  return *reinterpret_cast<const Pack<T, kSize>*>(from);
+}
+
+template <int kSize, class T>
+__device__ Pack<Accum<T>, kSize> Widened(const Pack<T, kSize>& stored) {
   Pack<Accum<T>, kSize> wide;
   for (int i = 0; i < kSize; ++i) wide[i] = Widen(stored[i]);
   return wide;
+}
+
+template <int kSize, class T>
+__device__ Pack<Accum<T>, kSize> LoadWide(const T* from) {
+  return Widened(LoadPack<kSize>(from));
 }
 
 template <int kSize, class T>

@@ -16,13 +16,12 @@ struct PoolReader {
   // Columns are below 2^31, and 32-bit division is several times faster.
   __device__ uint32_t Block() const { return Min<int64_t>(layout.block, INT32_MAX); }
 
-  __device__ uint32_t Slot(int64_t i, uint32_t col) const {
-    return ids.IsPadding(i) ? kNoSlot : layout.hash(ids.values[i], col / Block());
+  __device__ uint32_t Slot(int64_t id, uint32_t col) const {
+    return ids.has_padding && id == ids.padding_id ? kNoSlot : layout.hash(id, col / Block());
   }
 
-  template <int kSize>
-  __device__ Pack<Accum<T>, kSize> Values(uint32_t slot, uint32_t col) const {
-    return LoadWide<kSize>(pool.Row<T>(slot) + col % Block());
+  __device__ const T* Address(uint32_t slot, uint32_t col) const {
+    return pool.Row<T>(slot) + col % Block();
   }
 };
 

@@ -11,6 +11,11 @@ namespace {
 // The rows that one block of threads sums in shared memory.
 constexpr int64_t kPairTileRows = 64;
 
+// Left alone, the compiler keeps every address of a tile in registers, and one block fills an SM.
+// Then nothing runs while it waits at a barrier. With three blocks, half types would spill.
+template <class T>
+constexpr int kBlocksPerSm = kIsHalf<T> ? 2 : 3;
+
 // One block of threads computes `left [kRows, depth] @ right [depth, kCols]`.
 template <class A>
 struct TileProduct {
@@ -88,7 +93,8 @@ __device__ void AddToTargets(Tile& product, typename Tile::Shared& shared, const
 
 // A block of threads owns a tile of the output, and goes through the weight blocks in order.
 template <class T>
-__global__ void MultiplyPairsKernel(PairRuns pairs, PairProducts args) {
+__global__ void __launch_bounds__(kBlockThreads, kBlocksPerSm<T>)
+    MultiplyPairsKernel(PairRuns pairs, PairProducts args) {
   using A = Accum<T>;
   using Tile = TileProduct<A>;
   constexpr int kTileRows = kPairTileRows, kOwners = kBlockThreads / Tile::kCols;
@@ -130,8 +136,8 @@ __global__ void MultiplyPairsKernel(PairRuns pairs, PairProducts args) {
 
 // A block of threads sums one of `parts` stretches of a weight block's pairs, for one tile.
 template <class T>
-__global__ void SumOuterProductsKernel(PairRuns pairs, OuterProducts args, int64_t parts,
-                                       Accum<T>* partials) {
+__global__ void __launch_bounds__(kBlockThreads, kBlocksPerSm<T>)
+    SumOuterProductsKernel(PairRuns pairs, OuterProducts args, int64_t parts, Accum<T>* partials) {
   using A = Accum<T>;
   using Tile = TileProduct<A>;
   __shared__ typename Tile::Shared shared;

@@ -3,8 +3,8 @@
 //
 // A Fold has a State, and
 //   State Identity();
-//   State Load(run, entry, col);
 //   void Merge(State& state, const State& later);
+// It takes in an Entry by the stages that Stages describes.
 // A Finish is called as `finish(run, col, state)`.
 #pragma once
 
@@ -46,20 +46,36 @@ struct Teams {
   }
 };
 
-// Merges `load(begin)` to `load(end - 1)` into `state`, with several loads in flight.
-template <class Fold, class State, class Load>
-__device__ State MergeRange(const Fold& fold, State state, int64_t begin, int64_t end, Load load) {
-  constexpr int kInFlight = 4;
-  for (; begin + kInFlight <= end; begin += kInFlight) {
-    State loaded[kInFlight];
+// A thread stalls where it first uses a loaded value, and the compiler moves no load across a
+// branch. So kInFlight entries pass each stage together, and no stage uses what it loads itself:
+//   void Index(Entry&, run, entry);     loads the entry's indices and weight;
+//   void Locate(Entry&, col);           works out from them where its row lies;
+//   void Load(Entry&, run, col);        loads the row as it is stored;
+//   void Add(State&, const Entry&, run, col);
+struct Stages {
+  static constexpr int kInFlight = 4;
+  // Grants a thread 64 registers. Left alone, the compiler puts loads off to make do with fewer.
+  static constexpr int kBlocksPerSm = 4;
+
+  template <class Entry>
+  __device__ void Locate(Entry&, int64_t) const {}
+
+  // Whether the rows of a run reach to this column.
+  __device__ bool Reaches(int64_t, int64_t) const { return true; }
+};
+
+template <int kCount, class Fold>
+__device__ void AddEntries(const Fold& fold, typename Fold::State& state, int64_t run,
+                           int64_t first, int64_t col) {
+  typename Fold::Entry entries[kCount];
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) loaded[i] = load(begin + i);
+  for (int i = 0; i < kCount; ++i) fold.Index(entries[i], run, first + i);
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) fold.Merge(state, loaded[i]);
-  }
-#pragma unroll 1
-  for (; begin < end; ++begin) fold.Merge(state, load(begin));
-  return state;
+  for (int i = 0; i < kCount; ++i) fold.Locate(entries[i], col);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) fold.Load(entries[i], run, col);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) fold.Add(state, entries[i], run, col);
 }
 
 template <class Fold>
@@ -78,20 +94,33 @@ struct Folding {
     return runs.Length(run) > kChunk ? runs.Length(run) / kChunk : 0;
   }
 
-  __device__ State OfEntries(int64_t run, int64_t begin, int64_t end, int64_t pack) const {
-    return MergeRange(fold, fold.Identity(), begin, end,
-                      [&](int64_t entry) { return fold.Load(run, entry, pack * Fold::kPackSize); });
+  __device__ State OfEntries(int64_t run, int begin, int end, int64_t pack) const {
+    constexpr int kInFlight = Fold::kInFlight;
+    const int64_t col = pack * Fold::kPackSize;
+    State state = fold.Identity();
+    if (!fold.Reaches(run, col)) return state;
+#pragma unroll 1
+    for (; end - begin >= kInFlight; begin += kInFlight)
+      AddEntries<kInFlight>(fold, state, run, begin, col);
+#pragma unroll 1
+    for (; kInFlight > 1 && begin < end; ++begin) AddEntries<1>(fold, state, run, begin, col);
+    return state;
   }
 
-  __device__ State OfPartials(int64_t first, int64_t count, int step, int64_t pack) const {
-    return MergeRange(fold, fold.Identity(), 0, count,
-                      [&](int64_t i) { return partials[(first + i * step) * teams.packs + pack]; });
+  __device__ State OfPartials(int64_t first, int count, int step, int64_t pack) const {
+    State state = fold.Identity();
+#pragma unroll 4
+    for (int64_t i = 0; i < count; ++i) {
+      const State later = partials[(first + i * step) * teams.packs + pack];
+      fold.Merge(state, later);
+    }
+    return state;
   }
 };
 
 // Folds each whole chunk, or with kBundles merges each bundle of them into its first.
 template <bool kBundles, class Fold>
-__global__ void FoldChunks(Folding<Fold> f) {
+__global__ void __launch_bounds__(kBlockThreads, Fold::kBlocksPerSm) FoldChunks(Folding<Fold> f) {
   const int64_t number = f.teams.Task();
   if (number >= f.MaxChunks()) return;
   const Chunk chunk = FindChunk<kChunk>(f.runs, number);
@@ -110,7 +139,8 @@ __global__ void FoldChunks(Folding<Fold> f) {
 }
 
 template <class Fold, class Finish>
-__global__ void FinishRuns(Folding<Fold> f, Finish finish) {
+__global__ void __launch_bounds__(kBlockThreads, Fold::kBlocksPerSm)
+    FinishRuns(Folding<Fold> f, Finish finish) {
   const int64_t run = f.teams.Task();
   if (run >= f.runs.count) return;
   const int64_t begin = f.runs.starts[run], chunks = f.WholeChunks(run);
@@ -143,9 +173,9 @@ void ReduceRuns(Device& device, const Runs& runs, int64_t width, Fold fold, Fini
 
 // The part of a Fold whose state is one pack, combined lane by lane.
 template <class T, int kSize, class Reducer>
-struct PackFold {
+struct PackFold : Stages {
   using State = Pack<Accum<T>, kSize>;
-  static constexpr int kPackSize = kSize;
+  static constexpr int kPackSize = kSize, kBlocksPerSm = sizeof(State) > 16 ? 3 : 4;
 
   __device__ State Identity() const {
     return State::Filled(Reducer::template Identity<Accum<T>>());
@@ -155,22 +185,38 @@ struct PackFold {
     for (int i = 0; i < kSize; ++i) state[i] = Reducer::Combine(state[i], later[i]);
   }
 
-  __device__ static State Weighted(State values, const void* weights, int64_t entry) {
-    if (std::is_same_v<Reducer, SumReducer> && weights) {
-      const Accum<T> weight = static_cast<const Accum<T>*>(weights)[entry];
-      for (int i = 0; i < kSize; ++i) values[i] *= weight;
-    }
-    return values;
+  static constexpr bool kTakesWeights =
+      std::is_same_v<Reducer, SumReducer> && !std::is_integral_v<T>;
+
+  __device__ static Accum<T> Weight(const void* weights, int64_t entry) {
+    return kTakesWeights && weights ? static_cast<const Accum<T>*>(weights)[entry] : 1;
+  }
+
+  __device__ void MergeWeighted(State& state, State values, Accum<T> weight) const {
+    for (int i = 0; kTakesWeights && i < kSize; ++i) values[i] *= weight;
+    Merge(state, values);
   }
 };
 
 template <class T, int kSize, class Reducer = SumReducer>
 struct RowFold : PackFold<T, kSize, Reducer> {
+  struct Entry {
+    uint32_t row;
+    Accum<T> weight;
+    Pack<T, kSize> values;
+  };
+
   Gather gather;
 
-  __device__ auto Load(int64_t, int64_t entry, int64_t col) const {
-    return this->Weighted(LoadWide<kSize>(gather.table.Row<T>(gather.rows[entry]) + col),
-                          gather.weights, entry);
+  __device__ void Index(Entry& e, int64_t, int64_t entry) const {
+    e.row = gather.rows[entry];
+    e.weight = this->Weight(gather.weights, entry);
+  }
+  __device__ void Load(Entry& e, int64_t, int64_t col) const {
+    e.values = LoadPack<kSize>(gather.table.Row<T>(e.row) + col);
+  }
+  __device__ void Add(Pack<Accum<T>, kSize>& state, const Entry& e, int64_t, int64_t) const {
+    this->MergeWeighted(state, Widened(e.values), e.weight);
   }
 };
 

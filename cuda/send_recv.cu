@@ -8,16 +8,25 @@ namespace {
 
 template <class T, int kSize>
 struct MatchingFold : PackFold<T, kSize, SumReducer> {
+  static constexpr int kBlocksPerSm = 3;
+
+  struct Entry {
+    uint32_t row;
+    Pack<T, kSize> values, theirs, ours;
+  };
+
   Gather gather;
   ConstMatrix row_keys, run_keys;
 
-  __device__ auto Load(int64_t run, int64_t entry, int64_t col) const {
-    const uint32_t row = gather.rows[entry];
-    auto values = LoadWide<kSize>(gather.table.Row<T>(row) + col);
-    const auto theirs = LoadWide<kSize>(row_keys.Row<T>(row) + col);
-    const auto ours = LoadWide<kSize>(run_keys.Row<T>(run) + col);
-    for (int i = 0; i < kSize; ++i) values[i] = theirs[i] == ours[i] ? values[i] : 0;
-    return values;
+  __device__ void Index(Entry& e, int64_t, int64_t entry) const { e.row = gather.rows[entry]; }
+  __device__ void Load(Entry& e, int64_t run, int64_t col) const {
+    e.values = LoadPack<kSize>(gather.table.Row<T>(e.row) + col);
+    e.theirs = LoadPack<kSize>(row_keys.Row<T>(e.row) + col);
+    e.ours = LoadPack<kSize>(run_keys.Row<T>(run) + col);
+  }
+  __device__ void Add(Pack<Accum<T>, kSize>& state, const Entry& e, int64_t, int64_t) const {
+    for (int i = 0; i < kSize; ++i)
+      state[i] += Widen(e.theirs[i]) == Widen(e.ours[i]) ? Widen(e.values[i]) : 0;
   }
 };
 

@@ -4,8 +4,7 @@
 
 namespace tso {
 
-// The edges at each node, grouped earlier. It comes from the caller, so it is checked like an
-// index.
+// The edges at each node, grouped earlier. It comes from the caller, so it may be forged.
 struct EdgeLists {
   Indices starts;  // Null if the edges were not grouped.
   Indices edges;

@@ -6,7 +6,7 @@
 
 namespace tso::engine {
 
-// Queues the checks of one end's groups.
+// Checks one end's groups. As with EmptyIfForged, only the loops are left of forged ones.
 template <class Device>
 LinksAtNodes LinksAt(Device& device, const Attention& a, bool at_src) {
   const auto [from, to] = at_src ? a.edges.Reversed() : a.edges;
@@ -14,9 +14,11 @@ LinksAtNodes LinksAt(Device& device, const Attention& a, bool at_src) {
   RequireInRange(device, "graph.neighbours", to.lists.neighbours, 0, from.num_nodes);
   RequireInRange(device, "graph.edges", to.lists.edges, 0, a.edges.size());
   const uint32_t loops = a.NumLinks() - a.edges.size();
-  const uint32_t* starts = Tabulate<uint32_t>(
-      device, given.count + 1,
-      [=] TSO_ON_DEVICE(int64_t node) { return given.starts[node] + Min<int64_t>(node, loops); });
+  const auto failed = device.Failed();
+  const uint32_t* starts =
+      Tabulate<uint32_t>(device, given.count + 1, [=] TSO_ON_DEVICE(int64_t node) {
+        return (failed() ? 0 : given.starts[node]) + Min<int64_t>(node, loops);
+      });
   return {{starts, given.count, a.NumLinks()},
           Words(to.lists.neighbours),
           Words(to.lists.edges),
@@ -48,14 +50,13 @@ template <class A, class Device>
 void AttentionOf(Device& device, const AttentionArgs& args) {
   const Attention& a = args.attention;
   const LinksAtNodes links = LinksAt(device, a, /*at_src=*/false);
-  if (args.shares) RequireNodes(device, a.edges.to);
-  device.Confirm();
+  const Endpoints to = args.shares ? InBounds(device, a.edges.to) : a.edges.to;
   Fill(device, args.shares, a.NumLinks() * a.heads, -A(INFINITY));
   Attend(device, args, links);
 
   A* shares = static_cast<A*>(args.shares);
   const A* log_sums = static_cast<const A*>(args.log_sums);
-  const LinkEnds ends{a.edges.from.index, a.edges.to.index};
+  const LinkEnds ends{a.edges.from.index, to.index};
   const int64_t heads = a.heads;
   device.ForEachCell(shares ? a.NumLinks() : 0, heads, [=] TSO_ON_DEVICE(int64_t link, int64_t h) {
     A& share = shares[link * heads + h];
@@ -70,9 +71,9 @@ void Run(Device& device, const AttentionArgs& args) {
 }
 
 template <class A, class Device>
-void EdgeDataGrads(Device& device, const AttentionPass& pass) {
+void EdgeDataGrads(Device& device, const AttentionPass& pass, const Edges& edges) {
   const Attention a = pass.args.attention;
-  const LinkEnds ends{a.edges.from.index, a.edges.to.index};
+  const LinkEnds ends{edges.from.index, edges.to.index};
   const auto *scores_grad = static_cast<const A*>(pass.scores_grad),
              *weights = static_cast<const A*>(pass.weights);
   const auto* grad = static_cast<const A*>(pass.args.grad);
@@ -101,11 +102,7 @@ void AttentionGradOf(Device& device, const AttentionGradArgs& args) {
   const AttentionTensors<void*>& grads = args.grads;
   const LinksAtNodes at_dst = LinksAt(device, a, /*at_src=*/false),
                      at_src = LinksAt(device, a, /*at_src=*/true);
-  if (grads.edge_key || grads.edge_value) {
-    RequireNodes(device, a.edges.from);
-    RequireNodes(device, a.edges.to);
-  }
-  device.Confirm();
+  const Edges edges = grads.edge_key || grads.edge_value ? InBounds(device, a.edges) : a.edges;
 
   const int64_t num_dst = a.edges.to.num_nodes, slices = a.NumLinks() * a.heads, width = a.width;
   const auto *out = static_cast<const A*>(args.out), *grad = static_cast<const A*>(args.grad);
@@ -129,7 +126,7 @@ void AttentionGradOf(Device& device, const AttentionGradArgs& args) {
   Fill(device, first.weights, slices, A(0));
   AttendBack(device, first);
   AttendBack(device, AttentionPass{args, at_src, totals});
-  EdgeDataGrads<A>(device, first);
+  EdgeDataGrads<A>(device, first, edges);
   if (!a.in.attention) return;
   const uint32_t* one_run = device.Upload(std::vector<uint32_t>{0, uint32_t(num_dst)});
   device.Reduce({{one_run, 1, num_dst},

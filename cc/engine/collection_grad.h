@@ -42,18 +42,22 @@ void KeepWonColumns(Device& device, const PlacedCollection& placed, SortedIds so
     }
     const PlacedFeature f = feature;
     G* won = device.scratch().template Allocate<G>(f.ids.values.size * f.dim);
+    // Where the id's row starts, as `max_indices` counts. A repeat in a bag wins nothing.
+    const int64_t* firsts =
+        Tabulate<int64_t>(device, f.ids.values.size, [=] TSO_ON_DEVICE(int64_t i) {
+          const uint32_t e = place_of[f.first_id + i], bag = sorted.bag_of[f.first_id + i];
+          const uint32_t* keys = sorted.groups.sorted_keys;
+          const bool repeats =
+              e > 0 && keys[e - 1] == keys[e] && sorted.bag_of[sorted.groups.order[e - 1]] == bag;
+          return repeats ? INT64_MIN : (keys[e] - f.first_key) * f.dim;
+        });
+    device.ForEachCell(f.ids.values.size, f.dim, [=] TSO_ON_DEVICE(int64_t i, int64_t col) {
+      const int64_t bag = sorted.bag_of[f.first_id + i] - f.first_bag;
+      const G* grad = static_cast<const G*>(grads[place_of[f.first_id + i]]);
+      won[i * f.dim + col] = f.max_indices[bag * f.dim + col] == firsts[i] + col ? grad[col] : G{};
+    });
     device.ForEach(f.ids.values.size, [=] TSO_ON_DEVICE(int64_t i) {
-      const uint32_t e = place_of[f.first_id + i], bag = sorted.bag_of[f.first_id + i];
-      const uint32_t* keys = sorted.groups.sorted_keys;
-      const bool repeats =
-          e > 0 && keys[e - 1] == keys[e] && sorted.bag_of[sorted.groups.order[e - 1]] == bag;
-      const int64_t first = (keys[e] - f.first_key) * f.dim;
-      const int64_t* winners = f.max_indices + (bag - f.first_bag) * f.dim;
-      const G* grad = static_cast<const G*>(grads[e]);
-      for (int64_t col = 0; col < f.dim; ++col) {
-        won[i * f.dim + col] = !repeats && winners[col] == first + col ? grad[col] : G{};
-      }
-      grads[e] = won + i * f.dim;
+      grads[place_of[f.first_id + i]] = won + i * f.dim;
     });
   }
 }

@@ -10,20 +10,17 @@ namespace tso::engine {
 
 template <class Device>
 Groups EdgesByNode(Device& device, const Endpoints& to) {
-  RequireNodes(device, to);
-  if (!to.grouped()) {
-    device.Confirm();
-    return device.Group(to.index, to.num_nodes, {});
-  }
+  if (!to.grouped()) return device.Group(to.index, to.num_nodes, {});
   const Runs runs = GivenRuns(device, to);
   RequireInRange(device, "graph.edges", to.lists.edges, 0, to.index.size);
-  device.Confirm();
-  return {runs, Words(to.lists.edges)};
+  return {EmptyIfForged(device, runs), Words(to.lists.edges)};
 }
 
 template <class A, class Device>
-void EdgeSoftmax(Device& device, const EdgeSoftmaxArgs& args, const Groups& edges) {
-  const Indices dst = args.to.index;
+void EdgeSoftmax(Device& device, const EdgeSoftmaxArgs& args) {
+  const Endpoints to = InBounds(device, args.to);
+  const Groups edges = EdgesByNode(device, to);
+  const Indices dst = to.index;
   const ConstMatrix scores = args.scores;
   const Matrix out = args.out, shifts = args.log_sums;
   device.Reduce({edges.runs, edges.values, scores}, Reduction::kMax, shifts);
@@ -50,8 +47,10 @@ void EdgeSoftmax(Device& device, const EdgeSoftmaxArgs& args, const Groups& edge
 }
 
 template <class A, class Device>
-void EdgeSoftmaxGrad(Device& device, const EdgeSoftmaxGradArgs& args, const Groups& edges) {
-  const Indices dst = args.to.index;
+void EdgeSoftmaxGrad(Device& device, const EdgeSoftmaxGradArgs& args) {
+  const Endpoints to = InBounds(device, args.to);
+  const Groups edges = EdgesByNode(device, to);
+  const Indices dst = to.index;
   const ConstMatrix shares = args.shares, grad = args.grad, extra = args.log_sums_grad;
   const Matrix out = args.out;
   device.ForEach(out.size(), [=] TSO_ON_DEVICE(int64_t i) {
@@ -68,17 +67,14 @@ void EdgeSoftmaxGrad(Device& device, const EdgeSoftmaxGradArgs& args, const Grou
 
 template <class Device>
 void Run(Device& device, const EdgeSoftmaxArgs& args) {
-  const Groups edges = EdgesByNode(device, args.to);
   Visit<float, double>(args.out.dtype,
-                       [&](auto element) { EdgeSoftmax<decltype(element)>(device, args, edges); });
+                       [&](auto element) { EdgeSoftmax<decltype(element)>(device, args); });
 }
 
 template <class Device>
 void Run(Device& device, const EdgeSoftmaxGradArgs& args) {
-  const Groups edges = EdgesByNode(device, args.to);
-  Visit<float, double>(args.out.dtype, [&](auto element) {
-    EdgeSoftmaxGrad<decltype(element)>(device, args, edges);
-  });
+  Visit<float, double>(args.out.dtype,
+                       [&](auto element) { EdgeSoftmaxGrad<decltype(element)>(device, args); });
 }
 
 }  // namespace tso::engine

@@ -1,6 +1,10 @@
 // Grouping edges, or checking the groups that a Graph brings along.
+//
+// A Graph was checked when it was made, so only a forged one can be wrong. The CPU refuses that. A
+// GPU would have to drain its stream to tell the host, so it makes the arrays harmless instead.
 #pragma once
 
+#include "cc/core/backend.h"
 #include "cc/core/edges.h"
 #include "cc/core/messages.h"
 #include "cc/engine/steps.h"
@@ -19,6 +23,48 @@ void CheckEdges(Device& device, const Edges& edges) {
   RequireNodes(device, edges.from);
   RequireNodes(device, edges.to);
   device.Confirm();
+}
+
+template <class Device>
+bool NeedsNoVerdict(const Endpoints& end) {
+  return Device::kKind == DeviceKind::kGpu && end.grouped() &&
+         (end.num_nodes > 0 || end.index.size == 0);
+}
+
+// The same end, with an index that is safe to follow.
+template <class Device>
+Endpoints InBounds(Device& device, Endpoints end) {
+  if (!NeedsNoVerdict<Device>(end)) {
+    RequireNodes(device, end);
+    device.Confirm();
+    return end;
+  }
+  const Indices index = end.index;
+  const uint64_t last = end.num_nodes - 1;
+  const uint32_t* clamped = Tabulate<uint32_t>(
+      device, index.size, [=] TSO_ON_DEVICE(int64_t e) { return Min<uint64_t>(index[e], last); });
+  end.index = IndicesOf(clamped, index.size);
+  return end;
+}
+
+template <class Device>
+Edges InBounds(Device& device, const Edges& edges) {
+  if (NeedsNoVerdict<Device>(edges.from) && NeedsNoVerdict<Device>(edges.to)) {
+    return {InBounds(device, edges.from), InBounds(device, edges.to)};
+  }
+  CheckEdges(device, edges);
+  return edges;
+}
+
+// Runs that are safe to follow: all are empty if a check that was queued so far fails.
+template <class Device>
+Runs EmptyIfForged(Device& device, Runs runs) {
+  if (Device::kKind == DeviceKind::kCpu) return runs;
+  const auto failed = device.Failed();
+  const uint32_t* given = runs.starts;
+  runs.starts = Tabulate<uint32_t>(
+      device, runs.count + 1, [=] TSO_ON_DEVICE(int64_t run) { return failed() ? 0 : given[run]; });
+  return runs;
 }
 
 template <class Device>
@@ -46,8 +92,8 @@ Inbox GroupByReceiver(Device& device, const Edges& edges, bool numbered = false)
     const Runs runs = GivenRuns(device, to);
     RequireInRange(device, "graph.neighbours", to.lists.neighbours, 0, from.num_nodes);
     if (numbered) RequireInRange(device, "graph.edges", to.lists.edges, 0, edges.size());
-    device.Confirm();
-    return {runs, Words(to.lists.neighbours), numbered ? Words(to.lists.edges) : nullptr};
+    return {EmptyIfForged(device, runs), Words(to.lists.neighbours),
+            numbered ? Words(to.lists.edges) : nullptr};
   }
   CheckEdges(device, edges);
   const Indices senders = from.index;

@@ -85,11 +85,11 @@ void KeepTouchedRows(Device& device, DensePoolGrad dense, const PoolGradArgs& ar
   const Selection touched = device.Select(
       args.layout.hash.rows(), [=] TSO_ON_DEVICE(int64_t row) { return dense.touched[row] != 0; });
   const SparseRows result = args.allocate(device.Confirm(touched.count));
-  const int64_t block = args.layout.block;
-  device.ForEach(result.values.rows, [=] TSO_ON_DEVICE(int64_t r) {
-    result.rows[r] = touched.positions[r];
-    const auto* sums = static_cast<const Accum<T>*>(dense.sums) + result.rows[r] * block;
-    for (int64_t col = 0; col < block; ++col) result.values.Row<T>(r)[col] = Narrow<T>(sums[col]);
+  const int64_t count = result.values.rows, block = args.layout.block;
+  const auto* sums = static_cast<const Accum<T>*>(dense.sums);
+  device.ForEach(count, [=] TSO_ON_DEVICE(int64_t r) { result.rows[r] = touched.positions[r]; });
+  device.ForEachCell(count, block, [=] TSO_ON_DEVICE(int64_t r, int64_t col) {
+    result.values.Row<T>(r)[col] = Narrow<T>(sums[touched.positions[r] * block + col]);
   });
 }
 

@@ -21,8 +21,9 @@ void Run(Device& device, const SendUeRecvArgs& args) {
 
 template <class Device>
 void Run(Device& device, const SendUvArgs& args) {
-  CheckEdges(device, args.edges);
-  if (args.out.size() > 0) WriteMessages(device, args);
+  SendUvArgs safe = args;
+  safe.edges = InBounds(device, args.edges);
+  if (args.out.size() > 0) WriteMessages(device, safe);
 }
 
 }  // namespace tso::engine

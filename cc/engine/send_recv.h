@@ -21,7 +21,9 @@ template <class A, class Device>
 const A* EdgeShares(Device& device, const Endpoints& from, const uint32_t* senders) {
   const uint32_t* starts = Words(from.lists.starts);
   const uint32_t* degrees = starts ? nullptr : device.Count(from.index, from.num_nodes);
+  const auto failed = device.Failed();
   return Tabulate<A>(device, from.index.size, [=] TSO_ON_DEVICE(int64_t e) {
+    if (failed()) return A(0);
     const uint32_t node = senders[e];
     return A(1) / (starts ? starts[node + 1] - starts[node] : degrees[node]);
   });
@@ -50,6 +52,7 @@ void Run(Device& device, const SendSharesArgs& args) {
     RequireNodes(device, args.edges.from);
   }
   const Inbox inbox = GroupByReceiver(device, args.edges);
+  if (!args.edges.from.grouped()) device.Confirm();
   Gather gather{inbox.runs, inbox.senders, args.x};
   const Endpoints& from = args.edges.from;
   if (from.grouped() && args.x.dtype == DType::kFloat32 && args.x.size() < 8 * from.index.size) {

@@ -131,6 +131,19 @@ TEST(AttentionMatchesALoopWithEveryOptionalTensor) {
     CheckAttention({graph, true, 2, present == 1 ? 1 : 16, 17, present, DType::kFloat32});
 }
 
+// On a GPU these take the path on which the threads of a head work together.
+TEST(AttentionMatchesALoopForTheUsualHeads) {
+  const Graph graph = Grouped(WithInDegrees({0, 1, 6, 9, 2}, 5));
+  for (int64_t width : {4, 8, 128}) {
+    for (int64_t depth : {int64_t{1}, width}) {
+      for (int present : {0, 1, 19})
+        CheckAttention(
+            {graph, present != 0, width == 8 ? 19 : 2, depth, width, present, DType::kFloat32});
+    }
+  }
+  CheckAttention({Grouped(WithInDegrees({3, 600}, 2)), true, 1, 8, 8, 3, DType::kFloat32});
+}
+
 TEST(AttentionSumsAHubInChunks) {
   const Graph graph = Grouped(WithInDegrees({3100, 0, 1023}, 3));
   for (int present : {1, 22}) CheckAttention({graph, true, 2, 1, 4, present});

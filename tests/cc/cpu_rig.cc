@@ -29,6 +29,8 @@ class FreshThreads : public cpu::ThreadPool {
 
 }  // namespace
 
+const DeviceKind kDeviceUnderTest = DeviceKind::kCpu;
+
 std::shared_ptr<char> AllocateShared(int64_t bytes) {
   static constexpr std::align_val_t kAlignment{64};
   return {static_cast<char*>(operator new(bytes, kAlignment)),

@@ -102,9 +102,11 @@ TEST(MessagesMatchALoopForEveryOpAndLayout) {
   for (MessageOp op : kOps) {
     CheckMessages(graph, DType::kFloat32, {3, 4}, op);
     CheckMessages(graph, DType::kFloat64, {5, 1}, op);
+    CheckMessages(graph, DType::kFloat16, {8, 1}, op);
   }
   for (DType dtype : kFloatTypes) {
-    for (Layout layout : {Layout{1, 1}, {17, 1}, {1, 85}, {8, 8}, {7, 6}, {2, 0}, {0, 2}}) {
+    for (Layout layout :
+         {Layout{1, 1}, {17, 1}, {12, 1}, {1, 85}, {1, 132}, {8, 8}, {7, 6}, {2, 0}, {0, 2}}) {
       CheckMessages(graph, dtype, layout, MessageOp::kMul);
     }
   }

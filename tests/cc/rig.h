@@ -10,6 +10,8 @@
 
 namespace tso::testing {
 
+extern const DeviceKind kDeviceUnderTest;
+
 // Scratch starts out full of this, to expose code that counts on zeros.
 inline constexpr int kDirtyByte = 0xAB;
 

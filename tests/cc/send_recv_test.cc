@@ -76,14 +76,20 @@ TEST(SendRecvTakesGroupedEdges) {
   CheckEveryReduction(Grouped(WithInDegrees({0, 0}, 0)), DType::kFloat32, 8);
 }
 
-TEST(SendRecvRefusesForgedGroups) {
+TEST(SendRecvRefusesForgedGroupsOrFindsNoEdgesInThem) {
   const Array x = Array::Random(DType::kFloat32, 3, 4), out(DType::kFloat32, 3, 4);
   const Graph graph = Grouped(WithInDegrees({2, 2, 2}, 3));
   const SendRecvArgs args{graph.forward(), x, Reduction::kSum, out};
+  const auto check = [&](const char* message) {
+    if (kDeviceUnderTest == DeviceKind::kCpu) return ExpectError(args, message, {&out});
+    out.Randomize(0, out.size());
+    Run(args, {&out});
+    ExpectClose(out, Doubles(out.size()));
+  };
   graph.lists[5].Set(4, 3);
-  ExpectError(args, "`graph.neighbours[4]` = 3 is not in [0, 3)", {&out});
+  check("`graph.neighbours[4]` = 3 is not in [0, 3)");
   graph.lists[3].Set(1, 5);
-  ExpectError(args, "`graph.starts[1]` is out of order", {&out});
+  check("`graph.starts[1]` is out of order");
 }
 
 TEST(SendSharesChecksSendersThatAreNotGrouped) {

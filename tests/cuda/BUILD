@@ -1,7 +1,7 @@
 cc_library(
     name = "shim",
     testonly = True,
-    srcs = ["shim/threads.cc"],
+    srcs = glob(["shim/*.cc"]),
     hdrs = ["shim/cuda_runtime.h"],
     includes = ["shim"],
     textual_hdrs = ["shim/cub/cub.cuh"],
@@ -12,6 +12,7 @@ cc_test(
     name = "emulated",
     srcs = [
         "emulated_rig.cc",
+        "waits_test.cc",
         "//cuda:sources_as_cc",
     ],
     copts = [

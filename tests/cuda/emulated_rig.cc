@@ -23,6 +23,8 @@ void SetReachable(bool reachable) {
 
 }  // namespace
 
+const DeviceKind kDeviceUnderTest = DeviceKind::kGpu;
+
 // The memory ends within 64 bytes of a page that is never mapped.
 std::shared_ptr<char> AllocateShared(int64_t bytes) {
   const int64_t page = getpagesize(), size = RoundUp(bytes, page);
@@ -52,7 +54,7 @@ void RunOnDevice(int attempt, const std::function<void(Backend&)>& op) {
     throw;
   }
   SetReachable(true);
-  EXPECT(emulation::controls.synchronizations <= 1, "an op may wait for the device once");
+  EXPECT(emulation::controls.waits <= 1, "an op may wait for the device once");
 }
 
 }  // namespace tso::testing

@@ -10,6 +10,7 @@
 #define __global__
 #define __device__
 #define __host__
+#define __launch_bounds__(...)
 #define __shared__ static  // Blocks run one after another.
 
 struct dim3 {
@@ -36,7 +37,7 @@ struct Controls {
   // result in one order or the other.
   bool reverse_order = false;
   std::function<void(bool)> set_memory_reachable = [](bool) {};
-  int synchronizations = 0;
+  int waits = 0;  // Calls that may hold the host until the stream has drained.
 };
 extern Controls controls;
 
@@ -45,7 +46,7 @@ cudaError_t OnDevice(const std::function<void()>& work);
 
 cudaError_t RunGrid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 
-// Every thread of the warp gives a value, and gets that of `source_lane`.
+// Every thread in `mask` gives a value, and gets that of `source_lane`.
 uint64_t Exchange(unsigned mask, uint64_t value, unsigned source_lane);
 
 }  // namespace emulation
@@ -75,18 +76,16 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   return emulation::RunGrid(*config, [&] { std::apply(kernel, params); });
 }
 
-inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
-                                   cudaStream_t) {
-  return emulation::OnDevice([&] { std::memcpy(to, from, bytes); });
-}
+inline constexpr unsigned cudaHostAllocPortable = 1;
+
+// These are in shim/memory.cc.
+cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned flags);
+cudaError_t cudaFreeHost(void* memory);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t);
+cudaError_t cudaStreamSynchronize(cudaStream_t);
 
 inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t) {
   return emulation::OnDevice([&] { std::memset(to, value, bytes); });
-}
-
-inline cudaError_t cudaStreamSynchronize(cudaStream_t) {
-  ++emulation::controls.synchronizations;
-  return cudaSuccess;
 }
 
 inline const char* cudaGetErrorString(cudaError_t) { return "invalid argument"; }

@@ -63,7 +63,7 @@ struct Block {
   unsigned size;
   unsigned started = 0;
   std::deque<Fiber*> ready;
-  std::vector<Fiber*> at_barrier, at_shuffle[kMaxBlockThreads / kWarpThreads];
+  std::vector<Fiber*> at_barrier, at_shuffle[kMaxBlockThreads];  // By the first thread of the mask.
 };
 
 Block* block;
@@ -152,12 +152,13 @@ cudaError_t RunGrid(const cudaLaunchConfig_t& config, const std::function<void()
 
 uint64_t Exchange(unsigned mask, uint64_t value, unsigned source_lane) {
   static uint64_t values[kMaxBlockThreads];
-  if (mask != ~0u) Fail("only shuffles of a whole warp are emulated");
-  const unsigned warp = threadIdx.x / kWarpThreads;
+  const unsigned lane = threadIdx.x % kWarpThreads, first = threadIdx.x - lane;
+  if (!(mask >> lane & mask >> source_lane & 1)) Fail("a shuffle's mask lacks one of its two ends");
+  std::vector<Fiber*>& waiting = block->at_shuffle[first + __builtin_ctz(mask)];
   values[threadIdx.x] = value;
-  Wait(block->at_shuffle[warp], kWarpThreads);
-  value = values[warp * kWarpThreads + source_lane];
-  Wait(block->at_shuffle[warp], kWarpThreads);
+  Wait(waiting, __builtin_popcount(mask));
+  value = values[first + source_lane];
+  Wait(waiting, __builtin_popcount(mask));
   return value;
 }
 
