@@ -21,6 +21,7 @@ override TSO_SHARED := $(abspath $(TSO_SHARED))
 export TSO_SHARED
 
 .PHONY: build demo bench bench-collection bench-graph bench-serving bench-table serial-share test test-all test-sanitized lint format interface
+.PHONY: test-arm test-machine-code
 .PHONY: sdist wheel release-wheel audit-wheel test-wheel configure clean
 
 build: configure
@@ -56,7 +57,7 @@ test: build
 	$(if $(ONLY),$(BIN)/pytest $(ONLY),$(BAZEL) test $(TEST_FLAGS) //...)
 
 test-all: ARCHS := 75,80,90
-test-all: build test-sanitized
+test-all: build test-sanitized test-arm test-machine-code
 	$(BAZEL) test $(TEST_FLAGS) --config=all //...
 
 # Python is not sanitized, so it needs the sanitizer loaded first, and the C++ library that it wraps.
@@ -65,6 +66,14 @@ test-sanitized: configure
 	$(BAZEL) test $(TEST_FLAGS) --config=asan //tests/cuda:emulated //tests/cc:cpu
 	$(BAZEL) test $(TEST_FLAGS) --config=asan --test_env=LD_PRELOAD=$(PRELOAD) //tests:fuzz_million
 	$(BAZEL) test $(TEST_FLAGS) --config=tsan //tests/cc:cpu
+
+test-arm: configure
+	tests/arm/run.sh $(BIN)/python $(TEST_FLAGS)
+
+test-machine-code: configure
+	@nvcc=$$(sed -n 's/.*TSO_NVCC=\(.*\)"/\1/p' .configured.bazelrc); \
+	if [ -z "$$nvcc" ]; then echo "This build has no CUDA, so there is no machine code to read."; else \
+	  $(BIN)/pip install --quiet nvidia-cuda-nvdisasm && $(BIN)/python tests/cuda/machine_code.py "$$nvcc"; fi
 
 lint: $(ENVIRONMENT)
 	$(BIN)/ruff check

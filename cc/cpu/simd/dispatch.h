@@ -15,6 +15,8 @@
    : ActiveSimd() == Simd::kAvx2 ? N_AVX2::function \
                                  : N_SSE2::function)
 #else
+// On Arm that is NEON. The kernels count lanes at compile time, which SVE does not allow.
+#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #define HWY_COMPILE_ONLY_STATIC
 #define TSO_DISPATCH(function) HWY_STATIC_DISPATCH(function)
 #endif

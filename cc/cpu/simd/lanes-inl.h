@@ -15,6 +15,8 @@ namespace tso::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+static_assert(!HWY_ARCH_ARM_A64 || (HWY_TARGET & HWY_ALL_NEON), "Highway fell back to scalar code");
+
 template <class T>
 using Tag = hn::ScalableTag<Accum<T>>;
 
