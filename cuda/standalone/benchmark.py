@@ -1,12 +1,19 @@
-"""Times the kernels beside PyTorch on the same bytes. run.py calls it: LIBRARY DEVICE OP..."""
+"""Times the kernels beside PyTorch on the same bytes. run.py calls it: LIBRARY DEVICE OP"""
 
 import statistics
 import sys
 import time
 
+import attention_races
+import graph_races
+import optimizer_races
+import other_races
+import table_races
 import torch
 from bridge import Kernels
-from workloads import WORKLOADS, Race, Step
+from races import Race, Step
+
+MODULES = attention_races, graph_races, optimizer_races, other_races, table_races
 
 
 def milliseconds(step: Step, on_gpu: bool) -> float:
@@ -37,14 +44,14 @@ def report(race: Race, on_gpu: bool) -> bool:
     ratio = theirs / ours * race.peer_share
     print(
         f"{race.name:<34}{ours:>9.3f}{race.bytes_moved / ours / 1e6:>8.0f}{theirs:>10.3f}"
-        f"{ratio:>7.2f}{race.target:>8.2f}  {peer}{'' if agrees else '  RESULTS DIFFER'}",
+        f"{ratio:>7.2f}{race.target or '':>8}  {peer}{'' if agrees else '  RESULTS DIFFER'}",
         flush=True,
     )
     return agrees
 
 
 def main() -> None:
-    library, device, *ops = sys.argv[1:]
+    library, device, op = sys.argv[1:]
     on_gpu = device == "cuda"
     torch.set_default_device(device)
     torch.manual_seed(0)
@@ -55,7 +62,8 @@ def main() -> None:
     )
     kernels = Kernels(library, on_gpu)
     scale = 1 if on_gpu else 1 / 256
-    results = [report(race, on_gpu) for op in ops for race in WORKLOADS[op](kernels, scale)]
+    (races,) = (getattr(module, op) for module in MODULES if hasattr(module, op))
+    results = [report(race, on_gpu) for race in races(kernels, scale)]
     sys.exit(not all(results))
 
 

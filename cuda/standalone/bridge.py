@@ -1,4 +1,4 @@
-"""Calls torch_bridge.cu on PyTorch's tensors and stream."""
+"""Calls torch_bridge.cc on PyTorch's tensors and stream."""
 
 import ctypes
 
@@ -6,12 +6,20 @@ import torch
 
 
 class _Tensor(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), ("rows", ctypes.c_int64), ("cols", ctypes.c_int64))
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        *((name, ctypes.c_int64) for name in ("rows", "cols", "element_bytes")),
+    )
 
 
 def _view(tensor: torch.Tensor) -> _Tensor:
+    """An empty tensor stands for one that is left out."""
     assert tensor.is_contiguous()
-    return _Tensor(tensor.data_ptr(), len(tensor), tensor.numel() // len(tensor))
+    if not tensor.numel():
+        return _Tensor()
+    return _Tensor(
+        tensor.data_ptr(), len(tensor), tensor.numel() // len(tensor), tensor.element_size()
+    )
 
 
 class Kernels:

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <random>
 #include <string_view>
 
@@ -18,6 +17,11 @@ std::mt19937_64 generator;
 template <class Visitor>
 void VisitAny(DType dtype, Visitor visit) {
   Visit<Float16, BFloat16, float, double, int8_t, uint8_t, int16_t, int32_t, int64_t>(dtype, visit);
+}
+
+template <class T>
+T* Reach(T* elements, int64_t count = 1) {
+  return reinterpret_cast<T*>(OnHost(elements, count * sizeof(T)));
 }
 
 std::vector<size_t> Digests(const std::vector<const Array*>& arrays) {
@@ -40,10 +44,10 @@ Array::Array(DType dtype, int64_t rows, int64_t cols, int skew) {
   int64_t element_size = 0;
   VisitAny(dtype, [&](auto element) { element_size = sizeof(element); });
   bytes_ = rows * cols * element_size;
-  memory_ = AllocateShared(skew * element_size + bytes_ + kGuardBytes);
+  memory_ = AllocateOnDevice(skew * element_size + bytes_ + kGuardBytes);
   view = {memory_.get() + skew * element_size, dtype, rows, cols};
-  if (bytes_ < kTooLargeToTouch) std::memset(view.data, kNonsense, bytes_);
-  std::memset(data<char>() + bytes_, kNonsense, kGuardBytes);
+  if (bytes_ < kTooLargeToTouch) FillOnDevice(view.data, kNonsense, bytes_);
+  FillOnDevice(data<char>() + bytes_, kNonsense, kGuardBytes);
 }
 
 Array Array::Of(DType dtype, const Doubles& values, int64_t cols) {
@@ -55,7 +59,7 @@ Array Array::Of(DType dtype, const Doubles& values, int64_t cols) {
 Array Array::Of(const Integers& values, DType dtype) {
   if (dtype != DType::kInt64) return Of(dtype, Doubles(values.begin(), values.end()));
   const Array array(dtype, values.size(), 1);
-  std::copy(values.begin(), values.end(), array.data<int64_t>());
+  std::copy(values.begin(), values.end(), Reach(array.data<int64_t>(), array.size()));
   return array;
 }
 
@@ -67,14 +71,14 @@ Array Array::Random(DType dtype, int64_t rows, int64_t cols, int skew) {
 
 double Array::operator[](int64_t i) const {
   double value = 0;
-  VisitAny(view.dtype, [&](auto element) { value = Widen(data<decltype(element)>()[i]); });
+  VisitAny(view.dtype, [&](auto element) { value = Widen(*Reach(data<decltype(element)>() + i)); });
   return value;
 }
 
 void Array::Set(int64_t i, double value) const {
   VisitAny(view.dtype, [&](auto element) {
     using T = decltype(element);
-    data<T>()[i] = Narrow<T>(value);
+    *Reach(data<T>() + i) = Narrow<T>(value);
   });
 }
 
@@ -84,9 +88,9 @@ void Array::Randomize(int64_t first, int64_t count) const {
 }
 
 size_t Array::Digest() const {
-  const char* guard = data<char>() + bytes_;
-  EXPECT(std::count(guard, guard + kGuardBytes, kNonsense) == kGuardBytes, "wrote past an output");
   const int64_t length = bytes_ < kTooLargeToTouch ? bytes_ : 4096;
+  const char* guard = Reach(data<char>() + bytes_ - length, length + kGuardBytes) + length;
+  EXPECT(std::count(guard, guard + kGuardBytes, kNonsense) == kGuardBytes, "wrote past an output");
   return std::hash<std::string_view>()({guard - length, size_t(length)});
 }
 

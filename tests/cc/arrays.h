@@ -35,6 +35,7 @@ class Array {
   void Set(int64_t i, double value) const;
   void Randomize(int64_t first, int64_t count) const;
 
+  // On the device.
   template <class T>
   T* data() const {
     return static_cast<T*>(view.data);

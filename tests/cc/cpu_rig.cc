@@ -1,4 +1,5 @@
 #include <cstdlib>
+#include <cstring>
 #include <new>
 #include <thread>
 
@@ -31,11 +32,15 @@ class FreshThreads : public cpu::ThreadPool {
 
 const DeviceKind kDeviceUnderTest = DeviceKind::kCpu;
 
-std::shared_ptr<char> AllocateShared(int64_t bytes) {
+std::shared_ptr<char> AllocateOnDevice(int64_t bytes) {
   static constexpr std::align_val_t kAlignment{64};
   return {static_cast<char*>(operator new(bytes, kAlignment)),
           [](char* memory) { operator delete(memory, kAlignment); }};
 }
+
+void FillOnDevice(void* memory, int byte, int64_t bytes) { std::memset(memory, byte, bytes); }
+
+char* OnHost(const void* memory, int64_t) { return static_cast<char*>(const_cast<void*>(memory)); }
 
 void RunOnDevice(int attempt, const std::function<void(Backend&)>& op) {
   const char* wanted = std::getenv("TSO_SIMD");

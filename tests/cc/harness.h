@@ -1,6 +1,6 @@
 // A test runner small enough to build with nothing but a compiler.
 //
-//   PROGRAM [--large] [PART_OF_A_NAME_OR_FILE]
+//   PROGRAM [--large | --only-large] [PART_OF_A_NAME_OR_FILE]
 #pragma once
 
 #include "cc/core/errors.h"
@@ -9,6 +9,11 @@ namespace tso::testing {
 
 struct TestCase {
   TestCase(const char* file, const char* name, void (*run)(), bool large);
+};
+
+// Ends a test that this machine has no room for.
+struct Skip : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 #define TSO_TEST_CASE(name, large)                                         \

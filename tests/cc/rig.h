@@ -1,7 +1,6 @@
 // What the back-end tests need from a device. Each test program links one definition of these.
 #pragma once
 
-#include <cstring>
 #include <functional>
 #include <memory>
 
@@ -15,13 +14,18 @@ extern const DeviceKind kDeviceUnderTest;
 // Scratch starts out full of this, to expose code that counts on zeros.
 inline constexpr int kDirtyByte = 0xAB;
 
-// Memory that both the host and the device can reach. Pages cost nothing until they are touched.
-std::shared_ptr<char> AllocateShared(int64_t bytes);
+// The host reaches device memory only through the two functions after this one.
+std::shared_ptr<char> AllocateOnDevice(int64_t bytes);
+
+void FillOnDevice(void* memory, int byte, int64_t bytes);
+
+// These bytes, for the host to read and write until the next op.
+char* OnHost(const void* memory, int64_t bytes);
 
 class DirtyScratch : public ScratchAllocator {
   std::shared_ptr<void> AllocateBytes(int64_t bytes) override {
-    const std::shared_ptr<char> memory = AllocateShared(bytes);
-    std::memset(memory.get(), kDirtyByte, bytes);
+    const std::shared_ptr<char> memory = AllocateOnDevice(bytes);
+    FillOnDevice(memory.get(), kDirtyByte, bytes);
     return memory;
   }
 };

@@ -11,6 +11,8 @@ cc_library(
 cc_test(
     name = "emulated",
     srcs = [
+        "device_memory.cc",
+        "device_memory.h",
         "emulated_rig.cc",
         "waits_test.cc",
         "//cuda:sources_as_cc",

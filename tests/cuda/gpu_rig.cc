@@ -1,16 +1,10 @@
 // Runs the back-end tests on a real GPU.
-#include <cuda_runtime.h>
-
 #include "cuda/backend.h"
-#include "tests/cc/harness.h"
 #include "tests/cc/rig.h"
+#include "tests/cuda/device_memory.h"
 
 namespace tso::testing {
 namespace {
-
-void ExpectSuccess(cudaError_t status) {
-  EXPECT(status == cudaSuccess, cudaGetErrorString(status));
-}
 
 class StreamScratch : public ScratchAllocator {
  public:
@@ -29,12 +23,6 @@ class StreamScratch : public ScratchAllocator {
 
 }  // namespace
 
-std::shared_ptr<char> AllocateShared(int64_t bytes) {
-  char* memory;
-  ExpectSuccess(cudaMallocManaged(&memory, bytes));
-  return {memory, cudaFree};
-}
-
 void RunOnDevice(int, const std::function<void(Backend&)>& op) {
   // A stream that does not wait for the default one, as TensorFlow's do not.
   static const cudaStream_t stream = [] {
@@ -42,6 +30,7 @@ void RunOnDevice(int, const std::function<void(Backend&)>& op) {
     ExpectSuccess(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking));
     return created;
   }();
+  HandMemoryToDevice();
   StreamScratch scratch(stream);
   op(*cuda::MakeBackend(scratch, stream));
   ExpectSuccess(cudaStreamSynchronize(stream));

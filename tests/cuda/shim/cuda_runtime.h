@@ -20,7 +20,7 @@ struct dim3 {
 
 extern dim3 threadIdx, blockIdx, gridDim;
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
+enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 using cudaStream_t = struct EmulatedStream*;
 
@@ -36,7 +36,6 @@ struct Controls {
   // Each thread runs as far as it can before the next starts, so a missing barrier gives a wrong
   // result in one order or the other.
   bool reverse_order = false;
-  std::function<void(bool)> set_memory_reachable = [](bool) {};
   int waits = 0;  // Calls that may hold the host until the stream has drained.
 };
 extern Controls controls;
@@ -79,6 +78,11 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
 inline constexpr unsigned cudaHostAllocPortable = 1;
 
 // These are in shim/memory.cc.
+cudaError_t cudaMalloc(void** memory, size_t bytes);
+cudaError_t cudaFree(void* memory);
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total);
+cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind);
+cudaError_t cudaMemset(void* to, int value, size_t bytes);
 cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned flags);
 cudaError_t cudaFreeHost(void* memory);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t);
@@ -87,5 +91,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t);
 inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t) {
   return emulation::OnDevice([&] { std::memset(to, value, bytes); });
 }
+
+// Only the rig calls this, so it is not counted.
+inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 
 inline const char* cudaGetErrorString(cudaError_t) { return "invalid argument"; }

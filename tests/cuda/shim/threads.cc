@@ -125,13 +125,6 @@ void RunBlock() {
 
 }  // namespace
 
-cudaError_t OnDevice(const std::function<void()>& work) {
-  controls.set_memory_reachable(true);
-  work();
-  controls.set_memory_reachable(false);
-  return cudaSuccess;
-}
-
 cudaError_t RunGrid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
   gridDim = config.gridDim;
   if (gridDim.x == 0 || gridDim.x > INT32_MAX || gridDim.y == 0 || gridDim.y > 65535 ||
