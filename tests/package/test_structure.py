@@ -61,6 +61,7 @@ def test_imports_run_from_layers_to_functions_to_forms_which_do_not_meet():
 
 def test_the_public_tree_holds_exports_only():
     files = set((ROOT / "tf_sparse_ops").rglob("*.py")) - set(SOURCE.rglob("*.py"))
+    files -= set((ROOT / "tf_sparse_ops/check").glob("*.py"))  # A program, and not an API.
     assert {path.name for path in files} == {"__init__.py"}
     for path in files:
         kinds = {type(node) for node in ast.parse(path.read_text()).body}

@@ -1,0 +1,147 @@
+"""A small call of each op, with its gradients."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tf_sparse_ops as tso
+
+NODES, EDGES, ROWS, WIDTH = 40, 700, 50, 16
+
+
+def floats(*shape: int) -> tf.Tensor:
+    return tf.constant(np.random.normal(size=shape), tf.float32)
+
+
+def integers(end: int, *shape: int) -> tf.Tensor:
+    return tf.constant(np.random.randint(end, size=shape), tf.int64)
+
+
+def edges() -> tuple[tf.Tensor, tf.Tensor]:
+    """Half of them end at one node, whose sum a GPU takes in chunks."""
+    return integers(NODES, EDGES), integers(NODES, EDGES) * integers(2, EDGES)
+
+
+def graph() -> tso.Graph:
+    return tso.Graph(*edges(), NODES)
+
+
+def _with_gradients(function: Callable[..., tf.Tensor], *inputs: Any) -> list[Any]:
+    with tf.GradientTape() as tape:
+        tape.watch(inputs)
+        output = function(*inputs)
+    return [output, tape.gradient(output, inputs, floats(*output.shape))]
+
+
+def _plain_bags() -> list[Any]:
+    def bag(table: tf.Variable, weights: tf.Tensor) -> tf.Tensor:
+        return tso.embedding_bag(table, ids, combiner="mean", per_id_weights=weights, padding_id=0)
+
+    ids, table = integers(ROWS, 9, 6), tf.Variable(floats(ROWS, WIDTH))
+    shards = [tf.Variable(floats(ROWS // 2, WIDTH)) for _ in range(2)]
+    return [
+        _with_gradients(bag, table, tf.abs(floats(9, 6))),
+        _with_gradients(lambda *parts: tso.embedding_bag(list(parts), ids), *shards),
+    ]
+
+
+def _hashed_bags() -> list[Any]:
+    ids, pool = integers(2**62, 9, 6), floats(ROWS, 4)
+    bag = partial(tso.hashed_embedding_bag, ids=ids, dim=WIDTH)
+    return [
+        [_with_gradients(partial(bag, combiner=each), pool) for each in ("sum", "max")],
+        bag(pool, return_details=True)[1][:3],
+    ]
+
+
+def _send_and_receive() -> list[Any]:
+    (src, dst), x = edges(), floats(NODES, WIDTH)
+    return [
+        _with_gradients(partial(tso.send_u_recv, src_index=src, dst_index=dst, reduce_op=each), x)
+        for each in ("sum", "mean", "max")
+    ]
+
+
+def _messages() -> list[Any]:
+    given, x = graph(), floats(NODES, WIDTH)
+    return [
+        _with_gradients(lambda x, y: given.send_ue_recv(x, y, "mul"), x, floats(EDGES)),
+        _with_gradients(lambda x, y: given.send_uv(x, y, "add"), x, floats(NODES, WIDTH)),
+    ]
+
+
+def _attention() -> list[Any]:
+    attend = partial(tso.graph_attention, graph=graph())
+    return [
+        _with_gradients(attend, *(floats(NODES, 2, width) for _ in range(3))) for width in (8, 5)
+    ]
+
+
+def _of_layer(layer: keras.Layer, call: Callable[[], tf.Tensor]) -> list[Any]:
+    call()
+    for weight in layer.trainable_weights:  # A GPU draws other initial values.
+        weight.assign(floats(*weight.shape))
+    return _with_gradients(lambda *_: call(), *(each.value for each in layer.trainable_weights))
+
+
+def _relations() -> list[Any]:
+    layer = tso.layers.RGCNConv(WIDTH, 3)
+    return _of_layer(layer, partial(layer, floats(NODES, 5), graph(), edge_type=integers(3, EDGES)))
+
+
+def _sampling() -> list[Any]:
+    given = graph()
+    sample = tso.sample_neighbors(given, [0, 3], [4, 2], [1, 2])
+    return [sample.nodes, sample.edges, tso.sample_non_edges(given, 9, [3, 4])]
+
+
+def _rank_attention() -> list[Any]:
+    table = tso.make_rank_offset(np.arange(NODES) // 2, np.arange(NODES) % 2 + 1, 2)
+    x, blocks = floats(NODES, 5), floats(4 * 5, WIDTH)
+    return [table, _with_gradients(lambda x, w: tso.rank_attention(x, table, w), x, blocks)]
+
+
+def _stochastic_cast() -> list[Any]:
+    x = 20 * floats(999)
+    return [tso.stochastic_cast(x, dtype, seed=[1, 2]) for dtype in (tf.int8, tf.bfloat16)]
+
+
+def _dynamic_table() -> list[Any]:
+    layer = tso.layers.EmbeddingCollection({"id": tso.Table(ROWS, 4, ids="dynamic")})
+    for ids in integers(30, 20), integers(30, 20):
+        layer({"id": ids}, training=True)
+    layer.evict(unseen_for=1)
+    layer.set_table("id", floats(len(layer.vocabulary("id")), 4))
+    return [layer.vocabulary("id"), layer({"id": tf.range(30)})]
+
+
+def _optimizers() -> list[Any]:
+    grad, ours = tf.IndexedSlices(floats(30, WIDTH), integers(ROWS, 30)), tso.optimizers
+    tables = [keras.Variable(floats(ROWS, WIDTH)) for _ in range(4)]
+    for kind, table in zip(
+        (ours.Adam, ours.Adagrad, ours.RowwiseAdagrad, ours.Ftrl), tables, strict=True
+    ):
+        kind(0.1).apply([grad], [table])
+    var, accum, linear = (tf.Variable(tf.ones([ROWS, WIDTH])) for _ in range(3))
+    tso.sparse_apply_ftrl(var, accum, linear, grad.values, grad.indices, lr=0.1)
+    return [tables, var, accum, linear]
+
+
+OPS: dict[str, Callable[[], Any]] = {
+    "embedding bags": _plain_bags,
+    "hashed bags": _hashed_bags,
+    "dynamic tables": _dynamic_table,
+    "optimizers": _optimizers,
+    "send and receive": _send_and_receive,
+    "messages with edge data": _messages,
+    "edge softmax": lambda: _with_gradients(graph().edge_softmax, floats(EDGES, 3)),
+    "graph attention": _attention,
+    "relations": _relations,
+    "sampling": _sampling,
+    "rank attention": _rank_attention,
+    "stochastic cast": _stochastic_cast,
+}

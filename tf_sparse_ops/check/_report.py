@@ -1,0 +1,147 @@
+"""Describes the machine, runs the cases, and says what to do about what it finds."""
+
+import argparse
+import platform
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tf_sparse_ops as tso
+from tf_sparse_ops.check._fits import FITS
+from tf_sparse_ops.check._ops import OPS
+
+Case = Callable[[], Any]
+"""Makes its own inputs, the same each time, and returns a nest of results."""
+
+_TOLERANCE = 1e-4  # Of a result's largest value. The two forms add in different orders.
+_BY_ERROR = {
+    "no kernel image": "This GPU is older than the build's targets. Install again with its compute "
+    "capability in TSO_CUDA_ARCHS, such as TSO_CUDA_ARCHS=70 for a V100.",
+    "driver version is insufficient": "The driver is too old for the CUDA that was built in. "
+    "Update it, or install again with NVCC naming an nvcc 12.",
+    "unsupported toolchain": "The driver cannot compile this build's PTX. Update it, or install "
+    "again with this GPU's compute capability in TSO_CUDA_ARCHS.",
+    "ResourceExhaustedError": "The device is out of memory. End the programs that hold it.",
+}
+_BY_DEVICE = {
+    "CPU": "Try again with TSO_SIMD=baseline, and keep that setting if it passes. Otherwise run "
+    "your model inside `with tso.portable():`. Either way, please report this output.",
+    "GPU": "Run your model inside `with tso.portable():`, or install again with TSO_CUDA=0. Please "
+    "report this output, with that of cuda/standalone/run.py from a checkout.",
+    "reference": "Stock TensorFlow ops failed on the CPU. Install the TensorFlow and Keras that "
+    "docs/install.md names in a fresh environment, and try there.",
+}
+
+
+def main(arguments: list[str] | None = None, cases: Mapping[str, Case] = OPS | FITS) -> int:
+    argparse.ArgumentParser("python -m tf_sparse_ops.check", description=__doc__).parse_args(
+        arguments
+    )
+    start, devices = time.monotonic(), tf.config.list_logical_devices()
+    # Otherwise the stock products of a GPU would be off by 1e-3.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    print(*_description(), "", sep="\n")
+    print(f"{'':<28}" + "".join(f"{_short(device):<8}" for device in devices).rstrip())
+    failures = []
+    for name, case in cases.items():
+        problems = _problems(case, devices)
+        marks = "".join(f"{'FAILED' if problem else 'ok':<8}" for problem in problems)
+        print(f"{name:<28}{marks}".rstrip(), flush=True)
+        failures += [
+            (f"{name} on {_short(device)}: {problem}", _advice(problem, device.device_type))
+            for device, problem in zip(devices, problems, strict=True)
+            if problem
+        ]
+    print()
+    for failure, _ in failures:
+        print(failure)
+    for advice in dict.fromkeys(advice for _, advice in failures):
+        print(f"\nWhat to do: {advice}")
+    for note in _notes(devices):
+        print(f"Note: {note}")
+    print(f"{'FAILED' if failures else 'Passed'} in {time.monotonic() - start:.0f} s.")
+    return bool(failures)
+
+
+def _short(device: tf.config.LogicalDevice) -> str:
+    return str(device.name).removeprefix("/device:")
+
+
+def _description() -> Iterator[str]:
+    build, machine = tso.build_info(), platform.machine()
+    baseline = {"x86_64": " (SSE2)", "aarch64": " (NEON)"}.get(machine, "")
+    yield f"tf_sparse_ops {tso.__version__}, built for TensorFlow {build['tensorflow']}"
+    yield f"TensorFlow {tf.__version__}, Keras {keras.__version__}, Python {platform.python_version()}"
+    yield f"CPU: {machine}, instruction set {build['simd']}{baseline * (build['simd'] == 'baseline')}"
+    yield f"CUDA: {build['cuda'] or 'not built in'}"
+    for number, gpu in enumerate(tf.config.get_visible_devices("GPU")):
+        details = tf.config.experimental.get_device_details(gpu)
+        capability = ".".join(map(str, details.get("compute_capability", ["unknown"])))
+        yield f"GPU {number}: {details.get('device_name', gpu.name)}, compute capability {capability}"
+
+
+def _notes(devices: list[tf.config.LogicalDevice]) -> Iterator[str]:
+    sees_gpu = any(device.device_type == "GPU" for device in devices)
+    if sees_gpu and not tso.build_info()["cuda"]:
+        yield (
+            "This build has no GPU kernels, so tables on a GPU use the slower portable forms, and "
+            "other ops run on the CPU. Install the CUDA toolkit, then this package with TSO_CUDA=1."
+        )
+    if not sees_gpu and shutil.which("nvidia-smi"):
+        yield (
+            "This machine has NVIDIA's driver, but TensorFlow sees no GPU. Check "
+            f"CUDA_VISIBLE_DEVICES, and run `pip install 'tensorflow[and-cuda]=={tf.__version__}'`."
+        )
+
+
+def _problems(case: Case, devices: list[tf.config.LogicalDevice]) -> list[str | None]:
+    try:
+        with tso.portable():
+            expected = _results(case, "CPU:0")
+    except Exception as error:
+        return [f"the reference raised {_summary(error)}"] * len(devices)
+
+    def problem_on(device: str) -> str | None:
+        try:
+            return _difference(_results(case, device), expected)
+        except Exception as error:
+            return _summary(error)
+
+    return [problem_on(device.name) for device in devices]
+
+
+def _results(case: Case, device: str) -> list[Any]:
+    keras.utils.set_random_seed(0)
+    with tf.device(device):
+        return [np.asarray(tf.convert_to_tensor(each)) for each in tf.nest.flatten(case())]
+
+
+def _difference(actual: list[Any], expected: list[Any]) -> str | None:
+    for number, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+        if got.shape != wanted.shape:
+            return f"result {number} has shape {got.shape}, and not {wanted.shape}"
+        if wanted.dtype.kind in "iub":
+            if wrong := np.count_nonzero(got != wanted):
+                return f"result {number} has {wrong} wrong values of {wanted.size}"
+        elif wanted.size:
+            error = np.abs(got.astype(float) - wanted.astype(float)).max()
+            if not error <= _TOLERANCE * np.abs(wanted.astype(float)).max():
+                return f"result {number} is off by {error:.3g}"
+    return None
+
+
+def _summary(error: Exception) -> str:
+    """An error from a graph has its cause at the end, after a long trace."""
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {'...' * (len(text) > 400)}{text[-400:]}"
+
+
+def _advice(problem: str, device_type: str) -> str:
+    kind = "reference" if problem.startswith("the reference") else device_type
+    known = (advice for error, advice in _BY_ERROR.items() if error in problem)
+    return next(known, _BY_DEVICE.get(kind, _BY_DEVICE["GPU"]))
