@@ -12,4 +12,7 @@ filegroup(
     visibility = ["//tests:__pkg__"],
 )
 
-exports_files(["pyproject.toml"])
+exports_files([
+    "configure.sh",
+    "pyproject.toml",
+])

@@ -10,7 +10,10 @@ py_library(
     data = glob([
         "**/*.json",
         "saved/**",
-    ]) + ["//:pyproject.toml"],
+    ]) + [
+        "//:configure.sh",
+        "//:pyproject.toml",
+    ],
     deps = [
         "//python",
         "//tf_sparse_ops",

@@ -19,6 +19,8 @@ DEVICES = (
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+# On a GPU it would put errors near 1e-3 into the portable forms' matrix products.
+tf.config.experimental.enable_tensor_float_32_execution(False)
 
 
 def pytest_addoption(parser):

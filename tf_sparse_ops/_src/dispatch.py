@@ -1,15 +1,21 @@
 """Chooses between an op's two forms: our kernel, or the portable one made of stock ops."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import warnings
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
 
-from tf_sparse_ops._src.compat import is_traced_for_xla
+import tensorflow as tf
+
+from tf_sparse_ops._src.compat import is_traced_for_xla, local_copy
 from tf_sparse_ops._src.keras_xla import warn_if_keras_chose_xla
+from tf_sparse_ops._src.library import build_info
 
 _Form = TypeVar("_Form")
 _ASKED_FOR = ContextVar("portable", default=False)
+_WARNED_OF: set[str] = set()
 
 
 @contextlib.contextmanager
@@ -32,11 +38,36 @@ def portable() -> Iterator[None]:
         _ASKED_FOR.reset(token)
 
 
-def choose(native: _Form, portable: _Form) -> _Form:
-    """The one of the two that a call made now must use."""
+def choose(native: _Form, portable: _Form, *, reading: Iterable[object] = ()) -> _Form:
+    """The one of the two that a call made now must use.
+
+    TensorFlow moves a tensor to a kernel's device, but not a variable. So an op that takes handles
+    says which it is `reading`.
+    """
     if _ASKED_FOR.get():
         return portable
     if is_traced_for_xla():
         warn_if_keras_chose_xla()
         return portable
+    devices = {local_copy(each).device for each in reading if isinstance(each, tf.Variable)}
+    if lacking := {device for device in devices if not _has_kernels(device)}:
+        _warn_once(lacking)
+        return portable
     return native
+
+
+@functools.cache
+def _has_kernels(device: str) -> bool:
+    kind = tf.DeviceSpec.from_string(device).device_type
+    return kind in (None, "CPU") or (kind == "GPU" and build_info()["cuda"] is not None)
+
+
+def _warn_once(devices: set[str]) -> None:
+    if not _WARNED_OF:
+        warnings.warn(
+            f"This build of tf_sparse_ops has no kernels for {min(devices)}, so variables there are "
+            "read and trained with stock TensorFlow ops, which is slower. For a GPU, install the "
+            "CUDA toolkit, and then this package with TSO_CUDA=1.",
+            stacklevel=2,
+        )
+    _WARNED_OF.update(devices)

@@ -79,6 +79,8 @@ def _kind(shards: Shards) -> Hashable:
     values = [arguments.unwrap(shard) for shard in shards]
     if not all(isinstance(value, tf.Variable) for value in values):
         return None
+    if choose(native=False, portable=True, reading=values):
+        return None
     device, *others = {local_copy(value).device for value in values}
     return None if others else (device, values[0].dtype)
 

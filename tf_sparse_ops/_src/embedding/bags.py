@@ -125,7 +125,8 @@ def _from_ragged(ids: tf.RaggedTensor, weights: tf.RaggedTensor | None, combiner
         weights = flat_weights(ids, weights)
     if combiner == "single" or ids.flat_values.shape.rank not in (None, 1):
         return Bags(ids.flat_values, None, weights, ids.with_flat_values)
-    offsets, _ = tf.split(bag_splits, [-1, 1])  # Eagerly, a slice costs more than the lookup.
+    # Eagerly, `[:-1]` costs more than the lookup.
+    offsets = tf.raw_ops.StridedSlice(input=bag_splits, begin=[0], end=[-1], strides=[1])
     if not outer_splits:
         return Bags(ids.flat_values, offsets, weights)
     return Bags(
@@ -149,13 +150,15 @@ def from_sparse(
     if weights is not None:
         weights_indices, weights = in_row_order(weights)
         weights = _in_same_layout(weights, "indices", indices, weights_indices, where=where)
-    (rows, columns), (height, width) = tf.unstack(indices, 2, axis=1), tf.unstack(shape, 2)
+    rows, (height, width) = indices[:, 0], tf.unstack(shape, 2)
 
     if combiner == "single":
 
         def spread(output: tf.Tensor) -> tf.Tensor:
-            cells = rows * width + columns
-            flat = send_u_recv(output, tf.range(tf.size(cells)), cells, out_size=height * width)
+            cells = rows * width + indices[:, 1]
+            flat = send_u_recv(
+                output, tf.range(tf.size(cells, tf.int64)), cells, out_size=height * width
+            )
             dense = tf.reshape(flat, tf.concat([shape, tf.shape(output, tf.int64)[1:]], axis=0))
             return ensure_shape(dense, ids.shape.with_rank(2).concatenate(output.shape[1:]))
 

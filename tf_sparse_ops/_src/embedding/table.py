@@ -59,9 +59,10 @@ class Table(NamedTuple):
         """The output and `max_indices`."""
         sources = [_readable(shard) for shard in self.shards]
         if len(sources) == 1:
-            return choose(native.pool_bags, portable.pool_bags)(lookup, sources[0], self.dtype)
+            pool_bags = choose(native.pool_bags, portable.pool_bags, reading=self.shards)
+            return pool_bags(lookup, sources[0], self.dtype)
         # Only the kernel can read shards as one table, and only on its own device.
-        if choose(native=self._is_on_one_device(), portable=False):
+        if choose(native=self._is_on_one_device(), portable=False, reading=self.shards):
             return native.pool_shards(lookup, sources, self.dtype)
         return Shards(sources, self.dtype).pool_bags(lookup, self.shape())
 

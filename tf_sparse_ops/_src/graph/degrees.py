@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
+
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
@@ -49,13 +51,18 @@ def weighted_degrees(edges: Edges, weights: tf.Tensor, nodes: Size) -> tf.Tensor
     return send_ue_along(edges, tf.ones([nodes], weights.dtype), weights, "mul", out_size=nodes)
 
 
-def inverse_roots(degrees: tf.Tensor) -> tf.Tensor:
-    """0 for a degree of 0."""
+def inverse_roots(degrees: tf.Tensor, *, are_counts: bool = False) -> tf.Tensor:
+    """0 for a degree of 0. Counts need no check, which would make a GPU wait."""
+    with nullcontext() if are_counts else _not_negative(degrees):
+        unreached = tf.cast(degrees == 0, degrees.dtype)
+    return (1 - unreached) * tf.math.rsqrt(degrees + unreached)
+
+
+def _not_negative(degrees: tf.Tensor) -> AbstractContextManager[None]:
     padded = tf.pad(tf.stop_gradient(degrees), [[0, 1]])
     node = tf.argmin(padded)
+    degree = tf.gather(padded, node)
     message = (
         "`edge_weight` gives node {node} the degree {degree}, but a degree must not be negative"
     )
-    with require(~(padded[node] < 0), message, node=node, degree=padded[node]):
-        unreached = tf.cast(degrees == 0, degrees.dtype)
-    return (1 - unreached) * tf.math.rsqrt(degrees + unreached)
+    return require(~(degree < 0), message, node=node, degree=degree)

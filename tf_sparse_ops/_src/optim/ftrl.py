@@ -77,7 +77,7 @@ def sparse_apply_ftrl(
 
 
 def _apply(state: Sequence[tf.Variable], rows: tf.IndexedSlices, step: Step) -> None:
-    apply = choose(native.sparse_apply_ftrl, portable.sparse_apply_ftrl)
+    apply = choose(native.sparse_apply_ftrl, portable.sparse_apply_ftrl, reading=state)
     apply([local_copy(variable) for variable in state], rows, step)
 
 

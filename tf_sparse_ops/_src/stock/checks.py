@@ -50,7 +50,8 @@ def require_each(
     if _is_known_to_hold(holds):
         return nullcontext()
     first = tf.argmax(tf.concat([~tf.reshape(holds, [-1]), [True]], axis=0))
-    values["value"] = tf.gather(tf.pad(tf.reshape(elements, [-1]), [[0, 1]]), first)
+    flat = tf.reshape(elements, [-1])  # A GPU has no `pad` for int64.
+    values["value"] = tf.gather(tf.concat([flat, tf.zeros([1], flat.dtype)], axis=0), first)
     if elements.shape.rank != 2:
         return require(holds, f"`{name}[{{i}}]` = {{value}} {rule}", i=first, **values)
     width = tf.shape(elements, tf.int64)[1]

@@ -11,4 +11,4 @@ def in_row_order(sparse: tf.SparseTensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def row_starts(rows: tf.Tensor, height: tf.Tensor) -> tf.Tensor:
-    return tf.cumsum(tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, height), exclusive=True)
+    return tf.searchsorted(rows, tf.range(height), out_type=tf.int64)

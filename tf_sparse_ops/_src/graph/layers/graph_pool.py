@@ -57,7 +57,7 @@ class GraphPool(KernelLayer):
             ),
             require(total == rows, message, total=total, rows=rows),
         ):
-            graph_of = tf.searchsorted(tf.cumsum(sizes), numbers(rows), side="right")
+            graph_of = tf.searchsorted(tf.cumsum(sizes), numbers(rows), "right", tf.int64)
         edges = Edges(numbers(rows), [], graph_of, [])
         return send_along(edges, x, self.reduce_op, num_rows(sizes), ties="split")[0]
 

@@ -11,7 +11,7 @@ from tf_sparse_ops._src.graph.send_recv import send_along
 from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
 from tf_sparse_ops._src.graph.specs import Edges
 from tf_sparse_ops._src.stock.checks import require
-from tf_sparse_ops._src.stock.segments import counts, numbers, take
+from tf_sparse_ops._src.stock.segments import numbers, sums, take
 from tf_sparse_ops._src.tensors import Size, num_rows
 from tf_sparse_ops._src.types import TensorLike
 
@@ -47,9 +47,10 @@ def propagate(
         if self_loops:
             weights, loops = _with_one_loop_each(edges, weights, size, rows.dtype)
         degrees = _degrees(edges, weights, size, rows.dtype)
-    scale = for_each_row(inverse_roots(degrees if loops is None else degrees + loops), rows)
-    sums = _adjacency_times(edges, weights, scaled := scale * rows, size)
-    return scale * (sums if loops is None else sums + for_each_row(loops, rows) * scaled)
+    degrees = degrees if loops is None else degrees + loops
+    scale = for_each_row(inverse_roots(degrees, are_counts=edge_weight is None), rows)
+    totals = _adjacency_times(edges, weights, scaled := scale * rows, size)
+    return scale * (totals if loops is None else totals + for_each_row(loops, rows) * scaled)
 
 
 def _adjacency_times(
@@ -76,9 +77,10 @@ def _with_one_loop_each(
     dst = tf.cast(edges.dst_index, tf.int64)
     # A bad index is left for the op on all the edges, which can say where it stands.
     looped = tf.where(edges.is_loop() & (dst >= 0) & (dst < size), dst, -1)
-    loops = tf.cast(counts(looped, size), dtype)
+    # A GPU has no segment reductions for int64.
+    loops = tf.cast(sums(tf.ones_like(looped, tf.float64), looped, size), dtype)
     if weights is None:
         return None, 1 - loops
-    places = numbers(num_rows(dst))
+    places = tf.cast(numbers(num_rows(dst)), tf.float64)
     last = take(tf.math.unsorted_segment_max(places, looped, size), looped)
     return tf.where(places >= last, weights, 0), tf.cast(loops == 0, dtype)

@@ -19,7 +19,8 @@ def edge_softmax(
 
 def counted_nodes(dst_index: tf.Tensor) -> tuple[tf.Tensor, Size]:
     index = tf.concat([tf.cast(dst_index, tf.int64), [-1]], axis=0)
-    place, largest = tf.argmax(index), tf.reduce_max(index)
+    largest = tf.reduce_max(index)
+    place = tf.argmax(tf.equal(index, largest))  # A GPU has no `argmax` for int64.
     message = f"`dst_index[{{place}}]` = {{largest}} is not in [0, {MAX_SIZE})"
     with require(largest < MAX_SIZE, message, place=place, largest=largest):
         return dst_index, largest + 1

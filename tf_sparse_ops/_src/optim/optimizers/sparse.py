@@ -203,7 +203,7 @@ class SparseOptimizer(compat.StagedOptimizer):
         if is_half(first):
             step = step._replace(key=self._rounding_key(), stream=self._stream(0))
 
-        apply_rows = choose(native.apply_rows, portable.apply_rows)
+        apply_rows = choose(native.apply_rows, portable.apply_rows, reading=variables)
         if self._decays(first) and is_table and not self.lazy_decay:
             # As a step of its own, this rounds as any other does, and loses no other thread's.
             for variable, index in zip(variables, indices, strict=True):
