@@ -9,26 +9,38 @@ namespace {
 template <class P, int kSize>
 struct PackedFold : PackFold<float, kSize, SumReducer> {
   // Where a thread takes several codes, rows lie a multiple of their bytes apart.
-  using Word = Pack<uint8_t, Max(kSize / P::kCodesPerByte, 1)>;
+  using Word = std::conditional_t<kSize == 1, uint8_t,
+                                  std::conditional_t<P::kBits == 4, uint16_t, uint32_t>>;
+  using Words = Pack<Word, sizeof(typename P::Factors) / sizeof(Word)>;
+
+  struct Entry {
+    const uint8_t* row;
+    float weight;
+    Word codes;
+    Words factors;
+  };
 
   AddressedRows rows;
 
-  __device__ Pack<float, kSize> Load(int64_t run, int64_t entry, int64_t col) const {
-    const uint32_t dim = rows.widths[run];
-    if (col >= dim) return this->Identity();
-    const auto* row = static_cast<const uint8_t*>(rows.rows[entry]);
-    const Word codes = *reinterpret_cast<const Word*>(row + col / P::kCodesPerByte);
-    using Words = Pack<Word, sizeof(typename P::Factors) / sizeof(Word)>;
-    Words words;
-    for (size_t i = 0; i < sizeof(Words) / sizeof(Word); ++i) {
-      words[i] = reinterpret_cast<const Word*>(row + P::CodeBytes(dim))[i];
-    }
-    const auto factors = BitCast<typename P::Factors>(words);
+  __device__ bool Reaches(int64_t run, int64_t col) const { return col < rows.widths[run]; }
+
+  __device__ void Index(Entry& e, int64_t, int64_t entry) const {
+    e.row = static_cast<const uint8_t*>(rows.rows[entry]);
+    e.weight = this->Weight(rows.weights, entry);
+  }
+  __device__ void Load(Entry& e, int64_t run, int64_t col) const {
+    e.codes = *reinterpret_cast<const Word*>(e.row + col / P::kCodesPerByte);
+    const auto* factors = reinterpret_cast<const Word*>(e.row + P::CodeBytes(rows.widths[run]));
+    for (size_t i = 0; i < sizeof(Words) / sizeof(Word); ++i) e.factors[i] = factors[i];
+  }
+  __device__ void Add(Pack<float, kSize>& state, const Entry& e, int64_t, int64_t col) const {
+    const auto factors = BitCast<typename P::Factors>(e.factors);
     Pack<float, kSize> values;
     for (int i = 0; i < kSize; ++i) {
-      values[i] = factors.Value(P::Code(codes.lanes, kSize == 1 ? col % P::kCodesPerByte : i));
+      const int place = kSize == 1 ? col % P::kCodesPerByte : i;
+      values[i] = factors.Value(e.codes >> place * P::kBits & P::kLargestCode);
     }
-    return this->Weighted(values, rows.weights, entry);
+    this->MergeWeighted(state, values, e.weight);
   }
 };
 

@@ -9,8 +9,9 @@ import sys
 import time
 from pathlib import Path
 
-from build import ROOT, Build, BuildError, find_nvcc
 from parts import Part, run_parts
+
+from build import ROOT, Build, BuildError, find_nvcc
 
 TESTS = {
     path.stem.removesuffix("_test"): path

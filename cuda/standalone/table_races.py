@@ -84,6 +84,48 @@ def _hashed_bag(run: Kernels, scale: float, block: int) -> Iterator[Race]:
     )
 
 
+def packed(run: Kernels, scale: float) -> Iterator[Race]:
+    for bits in 8, 4:
+        yield from _packed(run, scale, bits)
+
+
+def _packed(run: Kernels, scale: float, bits: int) -> Iterator[Race]:
+    bags, table = int(8192 * scale), torch.randn(int(2_000_000 * scale), 64)
+    ids, offsets = zipf(30 * bags, len(table)), 30 * torch.arange(bags)
+    rows = torch.empty(len(table), 8 * bits + bits, dtype=torch.uint8)
+    pack, copy = into(run, f"pack{bits}", table, out=rows), torch.empty_like(table)
+    ops = torch.ops.quantized
+    theirs = (
+        ops.embedding_bag_byte_rowwise_offsets
+        if bits == 8
+        else ops.embedding_bag_4bit_rowwise_offsets
+    )
+
+    def is_within_a_step() -> bool:
+        each = torch.arange(len(table))
+        steps = (table.amax(1) - table.amin(1)) / (2**bits - 1)
+        return bool(((theirs(pack()[0], each, each) - table).abs().amax(1) <= steps).all())
+
+    moved = table.nbytes + rows.nbytes
+    peers: dict[str, Step] = {"copy, by bandwidth": lambda: [copy.copy_(table)]}
+    yield Race(
+        f"packing as int{bits}",
+        None,
+        moved,
+        pack,
+        peers,
+        is_within_a_step,
+        moved / (2 * table.nbytes),
+    )
+    yield Race(
+        f"int{bits} bag",
+        None,
+        len(ids) * (rows.shape[1] + 8) + 4 * 64 * bags,
+        into(run, f"packed_bag{bits}", rows, ids, offsets, out=torch.empty(bags, 64)),
+        {"quantized embedding_bag": lambda: [theirs(rows, ids, offsets)]},
+    )
+
+
 def collection(run: Kernels, scale: float) -> Iterator[Race]:
     for tables, length in (26, 1), (8, 20):
         yield from _collection(run, scale, tables, length)

@@ -6,6 +6,7 @@
 #include "cc/core/collection.h"
 #include "cc/core/edge_softmax.h"
 #include "cc/core/messages.h"
+#include "cc/core/packed.h"
 #include "cc/core/rank_attention.h"
 #include "cc/core/send_recv.h"
 #include "cc/core/stochastic_cast.h"
@@ -188,6 +189,11 @@ bool RunTableOp(const std::string& op, const Tensor* t, Backend& backend, int64_
     };
     backend.Run(
         PoolGradArgs{BagsOf(t[1], t[2]), LayoutOf(t[4], t[0].cols), t[0].floats(), allocate});
+  } else if (op == "pack8" || op == "pack4") {  // table, out
+    backend.Run(PackRowsArgs{t[0].floats(), op == "pack8" ? 8 : 4, t[1].As(DType::kUInt8)});
+  } else if (op == "packed_bag8" || op == "packed_bag4") {  // packed, ids, offsets, out
+    backend.Run(PackedBagsArgs{BagsOf(t[1], t[2]), PlainLayout(t[0].rows, t[3].cols), 1,
+                               t[0].As(DType::kUInt8), op == "packed_bag8" ? 8 : 4, t[3].floats()});
   } else if (op == "collection") {  // tables, ids, out
     backend.Run(LookupFeaturesArgs{CollectionOf(t[0], t[1], t[2])});
   } else if (op == "collection_adam") {  // tables, ids, grad, momentum, velocity, rows, sums

@@ -23,7 +23,7 @@ struct PackedTable {
 
   // The scale is number 0, and the bias 1.
   double Factor(int64_t row, int number) const {
-    const uint8_t* end = packed.view.Row<uint8_t>(row + 1);
+    const char* end = OnHost(packed.view.Row<char>(row), packed.view.cols) + packed.view.cols;
     float wide;
     Float16 half;
     std::memcpy(&half, end - 4 + 2 * number, 2);

@@ -24,6 +24,8 @@ class Promise:
     kernel: str
     in_flight: int
     blocks: int
+    words: int = 4
+    """The least size of the loads that count."""
 
 
 def _runs(fold):
@@ -43,6 +45,8 @@ PROMISES = [
     Promise(
         "collection, and an optimizer's sums", "addressed", _runs("AddressedFold<float,4>"), 4, 4
     ),
+    Promise("int8 bag", "packed", _runs("PackedFold<Packing<8>,4>"), 12, 4, words=1),
+    Promise("int4 bag", "packed", _runs("PackedFold<Packing<4>,4>"), 12, 4, words=1),
     Promise("Adam's step", "apply_rows", "StepRowsKernel<float,4,AdamRule<float,false>", 3, 4),
     Promise("GAT", "attention", _runs("SharedAttendFold<1>"), 4, 3),
     Promise("its gradient at sources", "attention", _runs("SharedBackFold<1,true>"), 4, 2),
@@ -68,8 +72,8 @@ class Kernel:
         return REGISTERS_OF_AN_SM // (BLOCK_THREADS * -(-self.registers // 8) * 8)
 
 
-def loads_in_flight(code):
-    """The most 16-byte loads from global memory that are issued before any of them is used.
+def loads_in_flight(code, least_words):
+    """The most loads from global memory that are issued before any of them is used.
 
     It reads straight through branches, and takes a use to wait for all earlier loads too.
     """
@@ -86,15 +90,15 @@ def loads_in_flight(code):
         if is_load:
             words = 4 if ".128" in opcode else 2 if ".64" in opcode else 1
             pending.append(set(range(registers[0], registers[0] + words)))
-            most = max(most, sum(len(load) == 4 for load in pending))
+            most = max(most, sum(len(load) >= least_words for load in pending))
     return most
 
 
-def loop_over_entries(code):
+def loop_over_entries(code, least_words):
     """The first loop that loads rows. A later one merges the chunks of long runs."""
     for jump in re.finditer(r"BRA .*?\((\.L\w+)\)", code):
         start = code.find(f"{jump[1]}:", 0, jump.start())
-        if start >= 0 and ".128" in (body := code[start : jump.start()]):
+        if start >= 0 and loads_in_flight(body := code[start : jump.start()], least_words):
             return body
     return ""
 
@@ -131,13 +135,15 @@ def kernels_of(nvcc, file):
 def main():
     nvcc, *files = sys.argv[1:]
     broken = []
-    print("| Kernel | 16-byte loads in flight | Registers | Blocks to an SM |\n|---|--:|--:|--:|")
+    print("| Kernel | Loads in flight | Registers | Blocks to an SM |\n|---|--:|--:|--:|")
     for file in files or dict.fromkeys(promise.file for promise in PROMISES):
         kernels = kernels_of(nvcc, file)
         for promise in (each for each in PROMISES if each.file == file):
             (kernel,) = (each for name, each in kernels.items() if re.search(promise.kernel, name))
-            folds = promise.kernel.startswith("FinishRuns")
-            in_flight = loads_in_flight(loop_over_entries(kernel.code) if folds else kernel.code)
+            code = kernel.code
+            if promise.kernel.startswith("FinishRuns"):
+                code = loop_over_entries(code, promise.words)
+            in_flight = loads_in_flight(code, promise.words)
             print(
                 f"| {promise.title} | {in_flight} | {kernel.registers} | {kernel.blocks} |",
                 flush=True,

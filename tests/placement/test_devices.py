@@ -92,8 +92,10 @@ def test_a_table_where_the_build_has_no_kernels_trains_in_portable_form(table, n
 def test_the_functions_on_variables_do_likewise(no_kernels_there):
     with tf.device(OTHER):
         state = [tf.Variable(tf.ones([2, 1])) for _ in range(3)]
+        packed = tf.Variable(tso.quantize_table([[1.0]]))
 
     def step():
+        tso.quantized_embedding_bag(packed, [[0]])
         tso.sparse_apply_ftrl(*state, [[1.0]], [0], lr=0.5)
         return tso.embedding_bag(state[0], [[0]]), tso.hashed_embedding_bag(state[0], [[0]], dim=2)
 

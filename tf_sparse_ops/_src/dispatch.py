@@ -65,9 +65,9 @@ def _has_kernels(device: str) -> bool:
 def _warn_once(devices: set[str]) -> None:
     if not _WARNED_OF:
         warnings.warn(
-            f"This build of tf_sparse_ops has no kernels for {min(devices)}, so variables there are "
-            "read and trained with stock TensorFlow ops, which is slower. For a GPU, install the "
-            "CUDA toolkit, and then this package with TSO_CUDA=1.",
+            f"This build of tf_sparse_ops has no kernels for {min(devices)}, so variables there "
+            "are read and trained with stock TensorFlow ops, which is slower. For a GPU, install "
+            "the CUDA toolkit, and then this package with TSO_CUDA=1.",
             stacklevel=2,
         )
     _WARNED_OF.update(devices)

@@ -58,6 +58,16 @@ def _hashed_bags() -> list[Any]:
     ]
 
 
+def _packed_tables() -> list[Any]:
+    table, ids = floats(ROWS, WIDTH), integers(ROWS, 9, 6)
+    eight, four = (tso.quantize_table(table, bits) for bits in (8, 4))
+    return [
+        [eight, four],
+        tso.quantized_embedding_bag(tf.Variable(eight), ids, combiner="mean"),
+        tso.quantized_embedding_bag(four, ids, bits=4),
+    ]
+
+
 def _send_and_receive() -> list[Any]:
     (src, dst), x = edges(), floats(NODES, WIDTH)
     return [
@@ -81,16 +91,13 @@ def _attention() -> list[Any]:
     ]
 
 
-def _of_layer(layer: keras.Layer, call: Callable[[], tf.Tensor]) -> list[Any]:
-    call()
+def _relations() -> list[Any]:
+    layer: keras.Layer = tso.layers.RGCNConv(WIDTH, 3)
+    x, given, types = floats(NODES, 5), graph(), integers(3, EDGES)
+    layer.build(x.shape)
     for weight in layer.trainable_weights:  # A GPU draws other initial values.
         weight.assign(floats(*weight.shape))
-    return _with_gradients(lambda *_: call(), *(each.value for each in layer.trainable_weights))
-
-
-def _relations() -> list[Any]:
-    layer = tso.layers.RGCNConv(WIDTH, 3)
-    return _of_layer(layer, partial(layer, floats(NODES, 5), graph(), edge_type=integers(3, EDGES)))
+    return _with_gradients(lambda x, _: layer(x, given, edge_type=types), x, layer.kernel.value)
 
 
 def _sampling() -> list[Any]:
@@ -134,6 +141,7 @@ def _optimizers() -> list[Any]:
 OPS: dict[str, Callable[[], Any]] = {
     "embedding bags": _plain_bags,
     "hashed bags": _hashed_bags,
+    "int8 and int4 tables": _packed_tables,
     "dynamic tables": _dynamic_table,
     "optimizers": _optimizers,
     "send and receive": _send_and_receive,

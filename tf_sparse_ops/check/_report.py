@@ -75,14 +75,16 @@ def _short(device: tf.config.LogicalDevice) -> str:
 def _description() -> Iterator[str]:
     build, machine = tso.build_info(), platform.machine()
     baseline = {"x86_64": " (SSE2)", "aarch64": " (NEON)"}.get(machine, "")
+    simd, python = build["simd"], platform.python_version()
     yield f"tf_sparse_ops {tso.__version__}, built for TensorFlow {build['tensorflow']}"
-    yield f"TensorFlow {tf.__version__}, Keras {keras.__version__}, Python {platform.python_version()}"
-    yield f"CPU: {machine}, instruction set {build['simd']}{baseline * (build['simd'] == 'baseline')}"
+    yield f"TensorFlow {tf.__version__}, Keras {keras.__version__}, Python {python}"
+    yield f"CPU: {machine}, instruction set {simd}{baseline * (simd == 'baseline')}"
     yield f"CUDA: {build['cuda'] or 'not built in'}"
     for number, gpu in enumerate(tf.config.get_visible_devices("GPU")):
         details = tf.config.experimental.get_device_details(gpu)
+        name = details.get("device_name", gpu.name)
         capability = ".".join(map(str, details.get("compute_capability", ["unknown"])))
-        yield f"GPU {number}: {details.get('device_name', gpu.name)}, compute capability {capability}"
+        yield f"GPU {number}: {name}, compute capability {capability}"
 
 
 def _notes(devices: list[tf.config.LogicalDevice]) -> Iterator[str]:

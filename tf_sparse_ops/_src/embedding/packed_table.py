@@ -59,7 +59,7 @@ class PackedTable(NamedTuple):
         return tf.stack([shape[0], width])
 
     def pool_bags(self, lookup: Lookup) -> tuple[tf.Tensor, None]:
-        if choose(native=True, portable=False):
+        if choose(native=True, portable=False, reading=[self.packed]):
             return native.pool_bags(lookup, self._readable(), self.packing), None
         shape = self.shape()
         block = shape[1] if self.width is None else self.width

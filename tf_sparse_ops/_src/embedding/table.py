@@ -1,12 +1,13 @@
 """A table or pool as the caller gave it: whole, or as a list of row shards."""
 
 from collections.abc import Collection
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Self
 
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src import arguments, dispatch
 from tf_sparse_ops._src.compat import (
     in_symbolic_scope,
     int64_shape,
@@ -64,7 +65,9 @@ class Table(NamedTuple):
         # Only the kernel can read shards as one table, and only on its own device.
         if choose(native=self._is_on_one_device(), portable=False, reading=self.shards):
             return native.pool_shards(lookup, sources, self.dtype)
-        return Shards(sources, self.dtype).pool_bags(lookup, self.shape())
+        has_kernels = choose(native=True, portable=False, reading=self.shards)
+        with nullcontext() if has_kernels else dispatch.portable():
+            return Shards(sources, self.dtype).pool_bags(lookup, self.shape())
 
     def _is_on_one_device(self) -> bool:
         are_variables = all(isinstance(shard, tf.Variable) for shard in self.shards)
