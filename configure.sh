@@ -72,6 +72,8 @@ echo "build --disk_cache='${XDG_CACHE_HOME:-$HOME/.cache}/tf_sparse_ops/objects'
 # Bazel skips the tests of an instruction set that this machine lacks.
 if grep -qsw avx2 /proc/cpuinfo; then echo "build --define=avx2=present" >>"$output"; fi
 if grep -qsw avx512bw /proc/cpuinfo; then echo "build --define=avx512=present" >>"$output"; fi
+# Otherwise g++ prints pages of notes on how its version 10 changed a calling convention.
+if [[ $("$compiler" -dumpmachine) == aarch64* ]]; then echo "build --copt=-Wno-psabi" >>"$output"; fi
 setting() { sed -n "s/^$1=//p" <<<"$settings"; }
 cuda=$(setting TSO_CUDA_VERSION)
 echo "Configured for TensorFlow $(setting TSO_TF_VERSION), with $compiler and CUDA ${cuda:-off}."

@@ -31,7 +31,7 @@ ln -sf "$(command -v aarch64-linux-gnu-ld.gold)" build/arm/linker/real-ld
 
 # With -z defs, a symbol that the wheel lacks fails the link, and not the import on an Arm machine.
 bazel/tool.sh bazel test "$@" --platform_suffix=arm --linkopt=-Wl,-z,defs \
-  --linkopt=-B"$PWD/build/arm/linker" \
+  --copt=-Wno-psabi --linkopt=-B"$PWD/build/arm/linker" \
   --repo_env=CC="$compiler" --repo_env=TSO_CUDA_VERSION= \
   --repo_env=TSO_TF_INCLUDE="$folder/tensorflow/include" \
   --repo_env=TSO_TF_HIGHWAY="$(echo "$folder"/tensorflow/include/external/*highway/hwy)" \
