@@ -62,23 +62,27 @@ def _on_a_graph(run: Kernels, x: Tensor, grad: Tensor, src: Tensor, dst: Tensor)
     graph = grouped(run, keys % nodes, keys // nodes, nodes)
     ways = graph, graph[4:] + graph[:4]
 
-    def send(way: list[Tensor], rows: Tensor) -> Tensor:
-        return into(run, "send_grouped", *way, rows, out=torch.empty_like(rows))()[0]
+    def send(op: str, way: list[Tensor], rows: Tensor) -> Tensor:
+        return into(run, op, *way, rows, out=torch.empty_like(rows))()[0]
 
     def matrices(weights: Tensor) -> list[Callable[[Tensor], Tensor]]:
         """The product with the matrix, and with its transpose, which is made beforehand too."""
         pair = (torch.sparse_csr_tensor(w[5], w[7], weights[w[6]], (nodes, nodes)) for w in ways)
         return [partial(torch.sparse.mm, matrix) for matrix in pair]
 
-    scale = (graph[5].diff() + 1).rsqrt()[:, None]
-    ours, ones = [partial(send, way) for way in ways], matrices(torch.ones(len(keys)))
-    normalised = matrices((scale[graph[0]] * scale[graph[4]])[:, 0])
+    scale = graph[5].diff().rsqrt().nan_to_num(posinf=0)
+    propagate = [partial(send, op, graph) for op in ("propagate", "propagate_back")]
+    ours, ones = (
+        [partial(send, "send_grouped", way) for way in ways],
+        matrices(torch.ones(len(keys))),
+    )
+    normalised = matrices(scale[graph[0]] * scale[graph[4]])
 
     def csr_sparse_mm(x: Tensor) -> Tensor:
         return _LinearMap.apply(x, *ones)
 
     def our_layer(x: Tensor, kernel: Tensor) -> Tensor:
-        return scale * _LinearMap.apply(scale * (x @ kernel), *ours)
+        return _LinearMap.apply(x @ kernel, *propagate)
 
     def csr_with_weights(x: Tensor, kernel: Tensor) -> Tensor:
         return _LinearMap.apply(x @ kernel, *normalised)

@@ -137,12 +137,11 @@ def _collection(run: Kernels, scale: float, count: int, length: int) -> Iterator
     initial, grad = torch.randn(count * rows, dim), torch.randn(examples, count * dim)
     tables, out = initial.clone(), torch.empty_like(grad)
     momentum, velocity = torch.ones(2, *tables.shape)
-    touched, sums = torch.empty_like(ids), torch.empty(ids.numel(), dim)
     bag = partial(torch.nn.functional.embedding_bag, mode="sum", sparse=True)
 
     def ours() -> list[Tensor]:
         run("collection", tables, ids, out)
-        run("collection_adam", tables, ids, grad, momentum, velocity, touched, sums)
+        run("collection_adam", tables, ids, grad, momentum, velocity)
         return [out, tables]
 
     def step_of(parts: int, look_up: Callable[[list[Tensor]], Tensor]) -> Step:

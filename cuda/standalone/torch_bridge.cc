@@ -7,6 +7,7 @@
 #include "cc/core/edge_softmax.h"
 #include "cc/core/messages.h"
 #include "cc/core/packed.h"
+#include "cc/core/propagate.h"
 #include "cc/core/rank_attention.h"
 #include "cc/core/send_recv.h"
 #include "cc/core/stochastic_cast.h"
@@ -132,6 +133,8 @@ bool RunGraphOp(const std::string& op, const Tensor* t, Backend& backend) {
     backend.Run(SendRecvArgs{EdgesOf(t), t[0].floats(), Reduction::kSum, t[3].floats()});
   } else if (op == "send_grouped") {  // a Graph, x, out
     backend.Run(SendRecvArgs{GraphOf(t), t[8].floats(), Reduction::kSum, t[9].floats()});
+  } else if (op == "propagate" || op == "propagate_back") {  // a Graph, x, out
+    backend.Run(PropagateArgs{GraphOf(t), false, op != "propagate", t[8].floats(), t[9].floats()});
   } else if (op == "weighted" || op == "weighted_back") {  // x, src, dst, y, out
     backend.Run(SendUeRecvArgs{EdgesOf(t),
                                op != "weighted",
@@ -196,20 +199,14 @@ bool RunTableOp(const std::string& op, const Tensor* t, Backend& backend, int64_
                                t[0].As(DType::kUInt8), op == "packed_bag8" ? 8 : 4, t[3].floats()});
   } else if (op == "collection") {  // tables, ids, out
     backend.Run(LookupFeaturesArgs{CollectionOf(t[0], t[1], t[2])});
-  } else if (op == "collection_adam") {  // tables, ids, grad, momentum, velocity, rows, sums
-    ApplyRowsToEachArgs update;
-    const auto allocate = [&](int table, int64_t rows, int64_t dim) {
+  } else if (op == "collection_adam") {  // tables, ids, grad, momentum, velocity
+    StepFeaturesArgs step{CollectionOf(t[0], t[1], t[2])};
+    for (int table = 0; table < t[1].rows; ++table) {
       const auto part = [&](int i) { return t[i].Part(table, t[1].rows); };
-      const SparseRows sums{static_cast<int64_t*>(part(5).data),
-                            {part(6).data, DType::kFloat32, rows, dim}};
-      update.steps.push_back(
-          {{UpdateRule::kAdam, kAdam, part(0).floats(), {part(3).data, part(4).data}, true},
-           sums.values,
-           {sums.rows, true, rows}});
-      return sums;
-    };
-    backend.Run(FeaturesGradArgs{CollectionOf(t[0], t[1], t[2]), allocate});
-    backend.Run(update);
+      step.updates.push_back(
+          {UpdateRule::kAdam, kAdam, part(0).floats(), {part(3).data, part(4).data}, true});
+    }
+    backend.Run(step);
   } else if (op == "ftrl" || op == "adam") {  // var, its two slots, grad, indices
     const bool adam = op == "adam";
     const RowUpdate update{adam ? UpdateRule::kAdam : UpdateRule::kFtrl,

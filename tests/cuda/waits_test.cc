@@ -7,6 +7,7 @@
 #include "cc/core/collection.h"
 #include "cc/core/edge_softmax.h"
 #include "cc/core/messages.h"
+#include "cc/core/propagate.h"
 #include "cc/core/send_recv.h"
 #include "tests/cc/graphs.h"
 
@@ -36,6 +37,7 @@ int WaitsOfGraphOps(const Graph& graph) {
               WaitsOf(EdgeSoftmaxArgs{edges.to, y, y_out, of_heads}) +
               WaitsOf(EdgeSoftmaxGradArgs{edges.to, y, y, of_heads, y_out});
   for (bool back : {false, true}) {
+    waits += WaitsOf(PropagateArgs{edges, true, back, x, out});
     const Winners winners{back, MessageOp::kMul, x, y, x};
     waits +=
         WaitsOf(SendUeRecvArgs{edges, back, x, y, MessageOp::kMul, Reduction::kSum, winners, out});
@@ -103,7 +105,7 @@ TEST(AForgedGraphWithEdgesButNoNodesIsRefused) {
 }
 
 // The lookup, its gradient and Adam's step, which must move each row that was read.
-int WaitsOfACollectionStep(int64_t tables) {
+int WaitsOfACollectionStep(int64_t tables, bool fused) {
   constexpr int64_t kRows = 4, kDim = 4, kExamples = 2;
   const Array ids = Array::Of({3, 1, 3}), splits = Array::Of({0, 2, 3});
   const Array weights = Array::Of(kFloat, Doubles(tables * kRows * kDim), kDim);
@@ -142,15 +144,23 @@ int WaitsOfACollectionStep(int64_t tables) {
   };
   int waits = WaitsOf(LookupFeaturesArgs{collection});
   for (int64_t i = 0; i < vectors.size(); ++i) vectors.Set(i, 1);
-  waits += WaitsOf(FeaturesGradArgs{collection, allocate});
-  waits += WaitsOf(update);
+  if (fused) {
+    StepFeaturesArgs step{collection};
+    for (const ApplyRowsArgs& each : update.steps) step.updates.push_back(each.update);
+    waits += WaitsOf(step);
+  } else {
+    waits += WaitsOf(FeaturesGradArgs{collection, allocate});
+    waits += WaitsOf(update);
+  }
   for (int64_t i = 0; i < weights.size(); ++i) EXPECT(weights[i] == -(i / kDim % 2), "at ", i);
   return waits;
 }
 
-TEST(ACollectionsStepWaitsThreeTimesHoweverManyItsTables) {
-  for (int64_t tables : {1, 26, 200})
-    EXPECT(WaitsOfACollectionStep(tables) == 3, tables, " tables");
+TEST(ACollectionsStepWaitsThreeTimesAtMostHoweverManyItsTables) {
+  for (int64_t tables : {1, 26, 200}) {
+    EXPECT(WaitsOfACollectionStep(tables, /*fused=*/false) == 3, tables, " tables");
+    EXPECT(WaitsOfACollectionStep(tables, /*fused=*/true) == 2, tables, " tables");
+  }
 }
 
 }  // namespace

@@ -50,7 +50,7 @@ def _in_host_memory(kernel, op, arguments, tensors):
     ]
 
 
-def _live(graph):
+def live_ops(graph):
     live, pending = set(), [*graph.control_outputs, *(each.op for each in graph.outputs)]
     while pending:
         if (op := pending.pop()) not in live:
@@ -72,7 +72,7 @@ def _is_setting(op):
 def audit(graph):
     """`graph` is a traced function's. Its inputs count as data, which its first op may copy."""
     findings, data, from_gpu = Findings(set(), set()), set(), set()
-    for op in _live(graph):
+    for op in live_ops(graph):
         assert op.type not in CALLS, f"{op.name} hides its ops"
         inputs = [each.ref() for each in op.inputs]
         if op.type == "Placeholder":

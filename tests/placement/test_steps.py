@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from tests.placement import steps
-from tests.placement.audit import audit
+from tests.placement.audit import audit, live_ops
 
 pytestmark = [
     pytest.mark.skipif(
@@ -64,7 +64,7 @@ def assert_stays_on_the_gpu(name, graph):
 
 
 def our_ops(graph):
-    return [op for op in graph.get_operations() if op.type.startswith("Tso>")]
+    return [op for op in live_ops(graph) if op.type.startswith("Tso>")]
 
 
 @pytest.mark.parametrize(
@@ -87,9 +87,9 @@ def test_an_optimizers_step_stays_on_the_gpu(name, dtype):
     assert_stays_on_the_gpu(name, step.traced(OPTIMIZERS[name]()))
 
 
-def test_a_collections_step_is_three_of_our_ops_however_many_its_tables():
+def test_a_collections_step_is_two_of_our_ops_however_many_its_tables():
     graph = steps.collection(["one", "dense", "ragged"], count=4).traced()
-    assert len(our_ops(graph)) == 3
+    assert [op.type for op in our_ops(graph)] == ["Tso>LookupFeatures", "Tso>StepFeatures"]
 
 
 def test_every_layer_and_optimizer_has_a_step():
