@@ -38,15 +38,13 @@ def _with_gradients(function: Callable[..., tf.Tensor], *inputs: Any) -> list[An
 
 
 def _plain_bags() -> list[Any]:
-    def bag(table: tf.Variable, weights: tf.Tensor) -> tf.Tensor:
+    def bag(weights: tf.Tensor, *shards: tf.Tensor) -> tf.Tensor:
+        table = list(shards) if len(shards) > 1 else shards[0]
         return tso.embedding_bag(table, ids, combiner="mean", per_id_weights=weights, padding_id=0)
 
-    ids, table = integers(ROWS, 9, 6), tf.Variable(floats(ROWS, WIDTH))
-    shards = [tf.Variable(floats(ROWS // 2, WIDTH)) for _ in range(2)]
-    return [
-        _with_gradients(bag, table, tf.abs(floats(9, 6))),
-        _with_gradients(lambda *parts: tso.embedding_bag(list(parts), ids), *shards),
-    ]
+    ids, rows = integers(ROWS, 9, 6), floats(ROWS, WIDTH)
+    tables = [rows], [tf.Variable(rows)], [tf.Variable(half) for half in tf.split(rows, 2)]
+    return [_with_gradients(bag, tf.abs(floats(9, 6)), *shards) for shards in tables]
 
 
 def _hashed_bags() -> list[Any]:
@@ -61,8 +59,14 @@ def _hashed_bags() -> list[Any]:
 def _packed_tables() -> list[Any]:
     table, ids = floats(ROWS, WIDTH), integers(ROWS, 9, 6)
     eight, four = (tso.quantize_table(table, bits) for bits in (8, 4))
+    layer: keras.Layer = tso.layers.EmbeddingCollection(
+        {"t": tso.Table(ROWS, WIDTH)}, {"sum": "t", "max": tso.Feature("t", "max")}
+    )
+    layer({"sum": ids})
+    layer.set_table("t", table)
+    layer.quantize("int8")
     return [
-        [eight, four],
+        [eight, four, layer({"sum": ids}), layer({"max": ids})],
         tso.quantized_embedding_bag(tf.Variable(eight), ids, combiner="mean"),
         tso.quantized_embedding_bag(four, ids, bits=4),
     ]
@@ -114,7 +118,11 @@ def _rank_attention() -> list[Any]:
 
 def _stochastic_cast() -> list[Any]:
     x = 20 * floats(999)
-    return [tso.stochastic_cast(x, dtype, seed=[1, 2]) for dtype in (tf.int8, tf.bfloat16)]
+    to_nearest: keras.Layer = tso.layers.StochasticCast("int8")
+    return [
+        to_nearest(x),
+        *(tso.stochastic_cast(x, to, seed=[1, 2]) for to in (tf.int8, tf.bfloat16)),
+    ]
 
 
 def _dynamic_table() -> list[Any]:
