@@ -5,4 +5,4 @@ import sys
 import pytest
 
 if __name__ == "__main__":
-    sys.exit(pytest.main(["-p", "no:cacheprovider", "--durations=25", *sys.argv[1:]]))
+    sys.exit(pytest.main(["-p", "no:cacheprovider", *sys.argv[1:]]))

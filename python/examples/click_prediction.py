@@ -25,7 +25,7 @@ OPTIMIZERS = {
 }
 POOL_SIZE = flags.DEFINE_integer("pool_size", 2**15, "Weights in the hashed pool of vectors.", 1)
 ROWS = flags.DEFINE_integer("rows", 2**13, "The most values that get a dynamic row.", 1)
-ADMIT_AFTER = flags.DEFINE_integer("admit_after", 4, "Sightings that earn a value its row.", 1)
+ADMIT_AFTER = flags.DEFINE_integer("admit_after", 8, "Sightings that earn a value its row.", 1)
 DIM = flags.DEFINE_integer("dim", 8, "The width of a category's vector.", 1)
 EPOCHS = flags.DEFINE_integer("epochs", 3, "Passes over the log.", 1)
 BATCH_SIZE = flags.DEFINE_integer("batch_size", 128, "Rows in a step.", 1)
