@@ -10,6 +10,7 @@ from tests.support import (
     assert_close,
     assert_equal,
     every_float,
+    forms,
     invalid,
     normal,
     raises,
@@ -55,10 +56,12 @@ def test_a_row_of_one_value_is_exact(bits):
 
 @pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn", "max", "single"])
 def test_a_bag_is_that_of_the_unpacked_table(rng, bits, combiner):
+    # Few rows make rounding errors repeat. The kernels withstand that; stock sums in float32 drift.
+    rows = 30 if forms.current == "native" else 300
     for width in affordable(rng, [*WIDTHS, 64]):
-        packed = reference.packed(rng.normal(size=[30, width]), bits)
+        packed = reference.packed(rng.normal(size=[rows, width]), bits)
         table = reference.unpacked(packed, bits, width)[0]
-        ids = tf.RaggedTensor.from_row_lengths(rng.integers(-1, 30, size=2300), [3, 0, 1, 2296])
+        ids = tf.RaggedTensor.from_row_lengths(rng.integers(-1, rows, size=2300), [3, 0, 1, 2296])
         weights = None if combiner == "max" else tf.abs(normal(rng, [2300], tf.float32)) + 0.5
 
         def bag(function, table, weights, ids=ids, **options):

@@ -72,7 +72,8 @@ class PackedFold {
     Floats totals[P::kCodesPerByte * Tile::kVectors];
     for (Floats& total : totals) total = hn::Zero(d);
     while (e < end) {
-      Floats biases = hn::Zero(d);
+      Floats biases = hn::Zero(d), products[P::kCodesPerByte * Tile::kVectors];
+      for (Floats& product : products) product = hn::Zero(d);
       for (const int64_t stop = std::min(end, e + kEntriesApart); e < stop; ++e) {
         const uint8_t *row = Row(e), *ahead = Row(std::min(e + kPrefetchEntries, last_entry_));
         PrefetchTile(ahead + tile.first, Tile::kVectors * kLanes<float>);
@@ -83,16 +84,16 @@ class PackedFold {
         for (int v = 0; v < Tile::kVectors; ++v) {
           const auto codes = hn::PromoteTo(words, LoadLanes(bytes, row + tile.Col(v), tile.count));
           if constexpr (P::kBits == 8) {
-            totals[v] = hn::MulAdd(hn::ConvertTo(d, codes), scale, totals[v]);
+            products[v] = hn::MulAdd(hn::ConvertTo(d, codes), scale, products[v]);
           } else {
             const Floats even = hn::ConvertTo(d, codes & hn::Set(words, P::kLargestCode));
             const Floats odd = hn::ConvertTo(d, hn::ShiftRight<P::kBits>(codes));
-            totals[2 * v] = hn::MulAdd(even, scale, totals[2 * v]);
-            totals[2 * v + 1] = hn::MulAdd(odd, scale, totals[2 * v + 1]);
+            products[2 * v] = hn::MulAdd(even, scale, products[2 * v]);
+            products[2 * v + 1] = hn::MulAdd(odd, scale, products[2 * v + 1]);
           }
         }
       }
-      for (Floats& total : totals) total += biases;
+      for (size_t v = 0; v < std::size(totals); ++v) totals[v] += products[v] + biases;
     }
     for (int v = 0; v < Tile::kVectors; ++v) {
       if constexpr (P::kBits == 8) {

@@ -5,7 +5,7 @@ import tensorflow as tf
 from tf_sparse_ops._src.embedding.specs import Packing
 from tf_sparse_ops._src.stock.checks import require, require_each
 from tf_sparse_ops._src.stock.segments import divide, numbers, replace
-from tf_sparse_ops._src.tensors import Size, ensure_shape, num_rows
+from tf_sparse_ops._src.tensors import Size, num_rows
 
 
 def pack_rows(table: tf.Tensor, bits: int) -> tf.Tensor:
@@ -14,7 +14,8 @@ def pack_rows(table: tf.Tensor, bits: int) -> tf.Tensor:
     edged = tf.pad(values, [[0, 0], [0, tf.cast(width == 0, tf.int32)]])
     bias = tf.cast(tf.reduce_min(edged, 1, keepdims=True), packing.factor_type)
     low, high = tf.cast(bias, tf.float32), tf.reduce_max(edged, 1, keepdims=True)
-    scale = tf.cast(divide(high - low, tf.fill(tf.shape(low), float(largest))), bias.dtype)
+    # XLA multiplies by the reciprocal, which in float32 would round differently.
+    scale = tf.cast(tf.cast(tf.cast(high - low, tf.float64) / largest, tf.float32), bias.dtype)
     scale = replace(scale, scale == 0, 1) if bits == 4 else scale
     step = tf.cast(scale, tf.float32)
 
@@ -32,7 +33,7 @@ def pack_rows(table: tf.Tensor, bits: int) -> tf.Tensor:
     factors = [tf.bitcast(each[:, 0], tf.uint8) for each in (scale, bias)]
     packed = tf.concat([tf.cast(codes, tf.uint8), *factors], axis=1)
     rows, known = table.shape.with_rank(2)
-    return ensure_shape(packed, [rows, None if known is None else packing.row_bytes(known)])
+    return tf.ensure_shape(packed, [rows, None if known is None else packing.row_bytes(known)])
 
 
 def checked(packed: tf.Tensor, packing: Packing, width: Size) -> tf.Tensor:
@@ -41,7 +42,8 @@ def checked(packed: tf.Tensor, packing: Packing, width: Size) -> tf.Tensor:
         packed = tf.raw_ops.ReadVariableOp(resource=packed, dtype=tf.uint8)
     if packed.shape.rank == 2 and packed.shape[1] is not None:
         return packed
-    given, wanted = tf.shape(packed, tf.int64)[1], packing.row_bytes(tf.maximum(width, 0))
+    given = tf.shape(packed, tf.int64)[1]
+    wanted = packing.row_bytes(tf.maximum(tf.cast(width, tf.int64), 0))
     message = (
         f"a row of `packed` has {{given}} bytes, but its values of {packing.bits} bits take "
         "{wanted}. Check `bits` and `dim`."
