@@ -20,7 +20,7 @@ def embedding_bag(
     per_id_weights: BagsLike | None = None,
     padding_id: TensorLike | None = None,
 ) -> tf.Tensor | tf.RaggedTensor:
-    """`hashed_embedding_bag` without the hash: id `i` is row `i` of `table`.
+    """Looks each id up as a row of `table`, and combines the rows of each bag into one vector.
 
     The table's gradient is `tf.IndexedSlices` with unique rows.
 
