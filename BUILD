@@ -7,7 +7,7 @@ filegroup(
     name = "manual",
     srcs = glob([
         "*.md",
-        "docs/*.md",
+        "docs/**",
     ]),
     visibility = ["//tests:__pkg__"],
 )
