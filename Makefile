@@ -20,7 +20,7 @@ BUILDIFIER_WARNINGS := -external-path,-native-cc-binary,-native-cc-library,-nati
 override TSO_SHARED := $(abspath $(TSO_SHARED))
 export TSO_SHARED
 
-.PHONY: build demo bench bench-collection bench-graph bench-serving bench-table serial-share test test-all test-sanitized lint format interface
+.PHONY: build demo bench bench-collection bench-graph bench-serving bench-table serial-share test test-all test-sanitized lint format interface docs
 .PHONY: test-arm test-machine-code
 .PHONY: sdist wheel release-wheel audit-wheel test-wheel configure clean
 
@@ -90,6 +90,9 @@ format: $(ENVIRONMENT)
 
 interface: build
 	$(BIN)/python -m python.interface.update
+
+docs: $(ENVIRONMENT)
+	$(BIN)/mkdocs build --strict
 
 # The check of dependencies would refuse any TensorFlow but the one that pip builds with.
 sdist wheel: $(ENVIRONMENT)

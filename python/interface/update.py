@@ -1,18 +1,16 @@
-"""Rewrites the API reference, and adds what is new in the interface to the promise."""
+"""Adds what is new in the interface to the promise."""
 
 import json
 import sys
 from pathlib import Path
 
-from python.interface import promise, reference
+from python.interface import promise
 
 ROOT = Path(__file__).parent.parent.parent
-REFERENCE = ROOT / "docs/api.md"
 PROMISED = ROOT / "tests/package/promised_interface.json"
 
 
 def main() -> None:
-    REFERENCE.write_text(reference.page())
     current = promise.describe()
     if broken := list(promise.breaks(json.loads(PROMISED.read_text()), current)):
         sys.exit("\n".join(["These changes would break callers:", *broken]))

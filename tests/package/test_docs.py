@@ -11,9 +11,10 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from python.interface import public
+from tests.package import torch_stand_in
 from tests.support import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 PUBLIC = dict(public.exported())
 PUBLIC |= {
     f"{name}.{key}": member
@@ -21,6 +22,7 @@ PUBLIC |= {
     for key, member in public.own_members(value)
     if key != "call"  # A layer's own docstring describes that.
 }
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 every_public_name = pytest.mark.parametrize("name", PUBLIC)
 
 
@@ -30,17 +32,36 @@ def check_session(text, name, scope):
     scope.update(test.globs)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
-    text, scope = page.read_text(), {}
-    for target in re.findall(r"\]\(([\w./]+\.md)", text):
-        assert (page.parent / target).exists()
+@every_page
+def test_the_code_on_a_page_runs(page, rng, tmp_path, monkeypatch):
+    """A block with a title is for another environment, and is left out."""
     monkeypatch.chdir(tmp_path)
-    for language, code in re.findall(r"```(python|pycon)\n(.*?)```", text, re.DOTALL):
+    if page.name == "from_pytorch.md":
+        torch_stand_in.write(rng)
+    scope = {}
+    for language, code in re.findall(r"```(python|pycon)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":
             exec(code, scope)
         else:
             check_session(code, page.name, scope)
+
+
+def linked_from(page):
+    targets = re.findall(r"\]\(([\w./]+\.(?:md|svg))", page.read_text())
+    return {page.parent / target for target in targets}
+
+
+@every_page
+def test_the_links_of_a_page_lead_somewhere(page):
+    assert [target for target in linked_from(page) if not target.exists()] == []
+
+
+def test_the_readme_lists_every_page_and_the_reference_every_module():
+    listed = linked_from(ROOT / "README.md") | linked_from(ROOT / "docs/api.md")
+    assert set(ROOT.glob("docs/**/*.md")) - listed == set()
+    reference = "".join(page.read_text() for page in ROOT.glob("docs/api/*.md"))
+    modules = {name.rpartition(".")[0] for name, _ in public.exported(prefix=tso.__name__)}
+    assert set(re.findall(r"^::: (\S+)", reference, re.MULTILINE)) == modules
 
 
 @every_public_name

@@ -6,7 +6,7 @@ import pytest
 from google.protobuf import text_format
 from tensorflow.core.framework.op_def_pb2 import OpDef
 
-from python.interface import promise, reference, update
+from python.interface import promise, update
 
 
 def test_nothing_that_was_promised_has_changed():
@@ -14,10 +14,6 @@ def test_nothing_that_was_promised_has_changed():
     assert list(promise.breaks(promised, current)) == []
     assert promised == current, "run `make interface`, so that what is new is guarded too"
     assert {"Tso>SendRecv", "tso.Graph.send_uv", "tso.layers.GCNConv.call"} < set(current)
-
-
-def test_the_api_reference_is_current():
-    assert update.REFERENCE.read_text() == reference.page(), "run `make interface`"
 
 
 @pytest.mark.parametrize(
