@@ -52,6 +52,17 @@ def test_a_checkpoint_of_something_else_is_refused_and_changes_nothing(tmp_path,
         assert_equal(weight, expected)
 
 
+def test_a_checkpoint_of_packed_tables_says_to_quantize_first(tmp_path):
+    packed, other = Towers(), Towers()
+    packed.quantize("int8", filters="embedding_bag", verbose=False)
+    path = tso.checkpoint(packed).save(tmp_path / "c")
+    with raises(ValueError, "If the saved model was quantized, call `quantize` first"):
+        tso.checkpoint(other).restore(path)
+    other.quantize("int8", filters="embedding_bag", verbose=False)
+    tso.checkpoint(other).restore(path).assert_consumed()
+    assert_equal(other(IDS), packed(IDS))
+
+
 def test_it_works_with_a_manager_and_holds_more(tmp_path):
     def manager():
         parts = tso.optimizers.Adam(0.1), keras.optimizers.Adam(0.1)

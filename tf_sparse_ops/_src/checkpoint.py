@@ -134,5 +134,5 @@ class _Layout(tf.train.experimental.PythonState):
                     f"The checkpoint does not fit `{self._owner}`: it says {saved or 'nothing'!r} "
                     f"in place of {own or 'nothing'!r}. Make the same layers in the same order, "
                     "with the same sizes and optimizer. To restore the weights alone, do so before "
-                    "`compile`."
+                    "`compile`. If the saved model was quantized, call `quantize` first."
                 )
