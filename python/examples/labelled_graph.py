@@ -1,4 +1,4 @@
-"""Reads a graph with labelled nodes from an .npz file, laid out as Cora's or as Tolokers'."""
+"""Reads a graph with labelled nodes from an .npz file, laid out as Cora's, Tolokers' or PyG's."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,23 +28,50 @@ class LabelledGraph(NamedTuple):
 
 
 def read(path: Path) -> LabelledGraph:
-    arrays = archive.read(path)
-    for name in ("features", "labels"):
-        if f"node_{name}" in arrays:
-            arrays[name] = arrays[f"node_{name}"]
-    for name in ("train", "val", "test"):
-        if f"{name}_masks" in arrays:  # One row for each split, of which the first is used.
-            arrays[name] = np.flatnonzero(np.atleast_2d(arrays[f"{name}_masks"])[:1])
-    graph = LabelledGraph(*archive.named(arrays, LabelledGraph._fields))
+    (x_name, x), (y_name, y), (edges_name, edges), *splits = archive.read(
+        path,
+        ("features", "node_features", "x"),
+        ("labels", "node_labels", "y"),
+        ("edges", "edge_index"),
+        *((name, f"{name}_mask", f"{name}_masks") for name in ("train", "val", "test")),
+    ).items()
+    if x.ndim != 2 or x.size == 0 or x.dtype.kind not in "biuf" or not np.isfinite(x).all():
+        raise DataError(f"`{x_name}` must be a matrix of finite numbers")
+    nodes = len(x)
+    if nodes != y.size == x.shape[1]:
+        raise DataError(f"`{x_name}` must have a row for each label, but has a column for each")
+    labels = archive.classes(y_name, y, nodes, nodes)
+    (edges,) = archive.rows({edges_name: edges}, [nodes, nodes])
+    return LabelledGraph(x, labels, edges, *(_members(*split, nodes) for split in splits))
 
-    is_matrix = graph.features.ndim == 2 and graph.features.dtype.kind in "biuf"
-    if not is_matrix or not np.isfinite(graph.features).all():
-        raise DataError("`features` must be a matrix of finite numbers")
-    nodes = len(graph.features)
-    shapes = {"labels": (nodes,), "edges": (*graph.edges.shape[:1], 2)}
-    for name, array in list(graph._asdict().items())[1:]:
-        archive.integers(name, array, shapes.get(name, (max(array.size, 1),)), nodes)
-    return graph
+
+def _members(name: str, array: NDArray[Any], nodes: int) -> NDArray[np.int64]:
+    """The nodes of a list, of a mask, or of the first of several masks."""
+    array = archive.flat(array)
+    # A list as long as the graph, of nothing but 0 and 1, would repeat its nodes.
+    is_binary = array.shape == (nodes,) and np.isin(array, [0, 1]).all()
+    if is_binary or "mask" in name or array.dtype == bool or array.ndim != 1:
+        members = np.flatnonzero(_first_mask(name, array, nodes))
+    else:
+        members = archive.integers(name, array, array.shape, nodes)
+    if members.size == 0:
+        raise DataError(f"`{name}` holds no node")
+    if (counts := np.bincount(members)).max() > 1:
+        raise DataError(
+            f"`{name}` lists node {counts.argmax()} more than once. If it is a mask, it needs a 0 "
+            f"or 1 for each of the {nodes} nodes"
+        )
+    return members
+
+
+def _first_mask(name: str, array: NDArray[Any], nodes: int) -> NDArray[np.int64]:
+    if array.ndim > 2 or array.shape.count(nodes) != 1 or array.size == 0:
+        raise DataError(
+            f"`{name}` has shape {array.shape}, but a mask needs just one axis of {nodes} nodes, "
+            "and may have one of splits"
+        )
+    masks = np.moveaxis(array, array.shape.index(nodes), 0).reshape(nodes, -1)
+    return archive.classes(name, masks[:, 0], nodes, 2)
 
 
 def generate(folder: Path, nodes: int = 600, classes: int = 4) -> Path:

@@ -20,24 +20,25 @@ class Ratings(NamedTuple):
 
 
 def read(path: Path) -> Ratings:
-    user, item, rating, time = archive.named(archive.read(path), Ratings._fields)
-    for name, array, kinds, wanted in (
-        ("user", user, "iu", "integers"),
-        ("item", item, "iu", "integers"),
-        ("rating", rating, "iufb", "finite numbers"),
-        ("time", time, "iufM", "finite numbers or dates"),
-    ):
+    user, item, rating, time = map(archive.flat, archive.read(path, *Ratings._fields).values())
+    for name, array in zip(Ratings._fields, (user, item, rating, time), strict=True):
         if array.ndim != 1 or array.shape != user.shape:
             raise DataError(
                 f"`{name}` must be a list as long as `user`, but has shape {array.shape}"
             )
+    for name, array, kinds, wanted in (
+        ("rating", rating, "iufb", "finite numbers"),
+        ("time", time, "iufM", "finite numbers or dates"),
+    ):
         if array.dtype.kind not in kinds or not np.isfinite(array).all():
             raise DataError(f"`{name}` must hold {wanted}, but holds other {array.dtype} values")
+    # Before sorting, since the upper half of uint64 turns negative.
+    user = archive.whole("user", user).astype(np.int64)
+    item = archive.whole("item", item).astype(np.int64)
     if len(user) < 10 or len(np.unique(user)) == len(user):
         raise DataError("needs 10 ratings at least, and a user with two")
     order = np.lexsort([time, user])
-    user, item = user[order].astype(np.int64), item[order].astype(np.int64)
-    return Ratings(user, item, rating[order].astype(np.float32), time[order])
+    return Ratings(user[order], item[order], rating[order].astype(np.float32), time[order])
 
 
 def generate(folder: Path, users: int = 400, items: int = 300, each: int = 40) -> Path:

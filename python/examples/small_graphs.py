@@ -22,11 +22,11 @@ class SmallGraphs(NamedTuple):
 
 def read(path: Path) -> SmallGraphs:
     names = "num_nodes", "num_edges", "labels", "fold", "node_tags", "src", "dst"
-    nodes, edges, labels, fold, tags, src, dst = archive.named(archive.read(path), names)
+    nodes, edges, labels, fold, tags, src, dst = archive.read(path, *names).values()
     per_graph = (nodes.size,)
     nodes = archive.integers("num_nodes", nodes, per_graph, tags.size + 1)
     edges = archive.integers("num_edges", edges, per_graph, src.size + 1)
-    labels = archive.integers("labels", labels, per_graph, _MOST_KINDS)
+    labels = archive.classes("labels", labels, nodes.size, _MOST_KINDS)
     fold = archive.integers("fold", fold, per_graph, nodes.size, low=-1)
     tags = archive.integers("node_tags", tags, (int(nodes.sum()),), _MOST_KINDS)
     src = archive.integers("src", src, (int(edges.sum()),), np.repeat(nodes, edges))

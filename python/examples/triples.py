@@ -1,12 +1,13 @@
 """Reads a knowledge graph from an .npz file, laid out as UMLS's."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from python.examples import archive
+from python.examples.program import DataError
 
 _SPLITS = "train", "valid", "test"
 
@@ -22,16 +23,22 @@ class Triples(NamedTuple):
 
 
 def read(path: Path) -> Triples:
-    entities, relations, *given = archive.named(
-        archive.read(path), ["entities", "relations", *_SPLITS]
-    )
-    ends, splits = np.array([entities.size, relations.size, entities.size]), []
-    for name, array in zip(_SPLITS, given, strict=True):
-        rows = archive.integers(name, array, (max(array.size // 3, 1), 3), ends)
-        splits.append(
-            np.concatenate([rows, rows[:, ::-1] + [0, relations.size, 0]]).astype(np.int64)
-        )
-    return Triples(entities.size, 2 * relations.size, *splits)
+    arrays = archive.read(path, "entities", "relations", *_SPLITS)
+    for name, array in arrays.items():
+        if array.size == 0:
+            raise DataError(f"`{name}` is empty")
+    entities, relations = (_count(name, arrays.pop(name)) for name in ("entities", "relations"))
+    splits = [
+        np.concatenate([rows, rows[:, ::-1] + [0, relations, 0]], dtype=np.int64)
+        for rows in archive.rows(arrays, [entities, relations, entities])
+    ]
+    return Triples(entities, 2 * relations, *splits)
+
+
+def _count(name: str, names: NDArray[Any]) -> int:
+    if archive.flat(names).ndim != 1:
+        raise DataError(f"`{name}` must list a name for each, but has shape {names.shape}")
+    return names.size
 
 
 def generate(folder: Path, entities: int = 60, relations: int = 4, kinds: int = 6) -> Path:
