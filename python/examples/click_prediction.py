@@ -71,11 +71,10 @@ def train_and_score(
     return f"{score(name, model, held_out)}   step {milliseconds:.2f} ms"
 
 
-def steps_per_epoch(path: Path) -> int:
-    rows = criteo.check(path)
-    held_out_rows = rows // criteo.HOLD_OUT_EVERY
-    logging.info("%d rows, of which %d are held out", rows, held_out_rows)
-    return -((held_out_rows - rows) // int(BATCH_SIZE.value))
+def steps_per_epoch(log: criteo.Log) -> int:
+    held_out_rows = log.rows // criteo.HOLD_OUT_EVERY
+    logging.info("%d rows, of which %d are held out", log.rows, held_out_rows)
+    return -((held_out_rows - log.rows) // int(BATCH_SIZE.value))
 
 
 def hashed_model(num_shards: int = 1) -> keras.Model:
@@ -85,33 +84,34 @@ def hashed_model(num_shards: int = 1) -> keras.Model:
 
 
 def on_cluster(path: Path) -> None:
-    def batches(size: int) -> tf.data.Dataset:
-        return criteo.batches(path, size, held_out=False).repeat().rebatch(size, True)
-
     if not FOLDER.value:
         raise app.UsageError("With TF_CONFIG set, give a --folder that all the machines share.")
     machines = cluster.join()
-    steps = EPOCHS.value * steps_per_epoch(path)
+    # Under parameter servers only the chief gets here, and the workers stream its copy.
+    shares_rows = isinstance(machines, cluster.ParameterServers)
+    log = criteo.read(path, FOLDER.value if shares_rows else program.scratch())
+    steps = EPOCHS.value * steps_per_epoch(log)
     with machines.strategy.scope():
         model = hashed_model(machines.num_shards)
     machines.train(
         model,
-        batches,
+        lambda size: log.batches(size, held_out=False).repeat().rebatch(size, True),
         batch_size=BATCH_SIZE.value,
         steps=steps,
         folder=FOLDER.value,
         save_every=SAVE_EVERY.value,
     )
     if machines.is_chief:
-        print(score("hashed", model, criteo.batches(path, 4096, held_out=True)))
+        print(score("hashed", model, log.batches(4096, held_out=True)))
         tso.export(model, tf.io.gfile.join(FOLDER.value, "served"), kernels=False)
 
 
 def on_one_machine(path: Path) -> None:
-    steps = steps_per_epoch(path)
-    train = criteo.batches(path, BATCH_SIZE.value, held_out=False)
+    log = criteo.read(path, program.scratch())
+    steps = steps_per_epoch(log)
+    train = log.batches(BATCH_SIZE.value, held_out=False)
     train = train.apply(tf.data.experimental.assert_cardinality(steps))
-    held_out = criteo.batches(path, 4096, held_out=True)
+    held_out = log.batches(4096, held_out=True)
 
     report = []
     if BASELINE.value:

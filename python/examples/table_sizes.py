@@ -33,9 +33,9 @@ METHODS: dict[str, Callable[[int], click_model.Tables]] = {
 
 
 def main(path: Path) -> None:
-    criteo.check(path)
-    train = criteo.batches(path, BATCH_SIZE, held_out=False).cache()
-    held_out = criteo.batches(path, 4096, held_out=True).cache()
+    log = criteo.read(path, program.scratch())
+    train = log.batches(BATCH_SIZE, held_out=False).cache()
+    held_out = log.batches(4096, held_out=True).cache()
     lookup = click_model.vocabulary(train)
     full = lookup.vocabulary_size()
     steps = int(train.reduce(0, lambda count, _: count + 1))

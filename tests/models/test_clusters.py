@@ -71,7 +71,7 @@ def assert_learnt_and_serves(output, folder, log):
     printed = float(re.search(r"AUC ([\d.]+)", output)[1])
     assert printed > 0.75
     served = tf.saved_model.load(folder / "served")
-    held_out = criteo.batches(log, 4096, held_out=True)
+    held_out = criteo.read(log, folder / "test_rows").batches(4096, held_out=True)
     assert click_model.auc(served.serve, held_out) == pytest.approx(printed, abs=1e-4)
 
 
