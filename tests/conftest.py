@@ -61,6 +61,12 @@ def device(request):
         yield request.param
 
 
+@pytest.fixture(scope="session")
+def strategy():
+    """One for all tests, as two in a process would give their collective ops the same keys."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
 @pytest.fixture
 def rng(request):
     """A generator seeded by the test's name, so that any one test can be rerun alone."""

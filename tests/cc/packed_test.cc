@@ -67,8 +67,9 @@ void CheckBags(const PackedTable& table, Combiner combiner, HashKind kind, int64
   const Integers ids = RandomIntegers(1200, kRows), starts{0, 0, 1, 40, 1200};
   const Array id_array = Array::Of(ids), offsets = Array::Of(Integers(&starts[0], &starts[4]));
   const Array weights(DType::kFloat32, ids.size(), 1), out(DType::kFloat32, 4, dim);
+  const Integers parts = RandomIntegers(ids.size(), 20'000);
   for (size_t i = 0; i < ids.size(); ++i)
-    weights.Set(i, ids[i] == kPadding ? NAN : 0.01 * (1 + i % 3));
+    weights.Set(i, ids[i] == kPadding ? NAN : 0.01 + 1e-6 * parts[i]);
   const bool is_max = combiner == Combiner::kMax;
   const Bags bags{{id_array.indices(), true, kPadding}, true, offsets.indices(), 4, combiner,
                   is_max ? nullptr : weights.view.data};

@@ -259,9 +259,9 @@ class WithACollection(keras.Model):
         return self.top(self.embed(inputs))
 
 
-def test_replicas_give_the_rows_and_weights_of_one_device(rng, tmp_path):
+def test_replicas_give_the_rows_and_weights_of_one_device(rng, strategy, tmp_path):
     inputs = {"user": rng.integers(15, size=25) * 10**12, "item": rng.integers(9, size=(25, 2))}
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    with strategy.scope():
         (mirrored := WithACollection()).build_from_config(
             {"input_shape": {"user": (1,), "item": (1, 2)}}
         )

@@ -12,11 +12,6 @@ from tf_sparse_ops import layers
 from tf_sparse_ops.optimizers import Adagrad, Adam, Ftrl, LossScaleOptimizer, RowwiseAdagrad, Split
 
 
-@pytest.fixture(scope="module")
-def strategy():
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-
-
 def table_model(optimizer):
     keras.utils.set_random_seed(0)
     ids = keras.Input([3], dtype="int64")

@@ -55,7 +55,7 @@ def functional():
 
 
 @keras.saving.register_keras_serializable("tests")
-class Subclassed(keras.Model):
+class SubclassedRanker(keras.Model):
     def __init__(self, **options):
         super().__init__(**options)
         self.tables = {name: make() for name, make in LAYERS.items()}
@@ -139,9 +139,9 @@ def test_a_collection_then_reads_its_rounded_tables(mode, rng):
     ("make", "mode"),
     [
         (functional, "int8"),
-        (Subclassed, "int4"),
+        (SubclassedRanker, "int4"),
         pytest.param(functional, "int4", marks=pytest.mark.slow),
-        pytest.param(Subclassed, "int8", marks=pytest.mark.slow),
+        pytest.param(SubclassedRanker, "int8", marks=pytest.mark.slow),
     ],
 )
 @pytest.mark.filterwarnings("error:Skipping")

@@ -75,11 +75,11 @@ def private_names(tree):
             yield name
 
 
-def test_private_names_of_tensorflow_and_keras_stay_in_one_module_which_checks_them():
+def test_private_names_of_tensorflow_and_keras_stay_in_one_module_which_checks_them(strategy):
     optimizers = [keras.optimizers.Ftrl(), keras.optimizers.Adam(amsgrad=True, use_ema=True)]
     for optimizer in optimizers:
         optimizer.build([variable := keras.Variable(1.0)])
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    with strategy.scope():
         mirrored = tf.Variable(1.0)
     owners = [keras.Sequential(), variable, variable.value, mirrored, *optimizers]
     theirs = {name for owner in owners for name in dir(owner)}
