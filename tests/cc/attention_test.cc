@@ -28,6 +28,9 @@ struct AttentionCase {
     std::vector<Array> tensors;
     for (int t = 0; t < kNumTensors; ++t)
       tensors.push_back(Array::Random(dtype, Has(t) * rows[t], heads * cols[t]));
+    // As in a layer. Scores in the tens would leave float32 too few digits for their differences.
+    const Array& factor = tensors[Has(kAttention) ? kAttention : kQuery];
+    for (int64_t i = 0; i < factor.size(); ++i) factor.Set(i, factor[i] / std::sqrt(depth));
     return tensors;
   }
 
@@ -96,6 +99,8 @@ void CheckAttention(const AttentionCase& c) {
   const Doubles expected = c.ByLoop(values);
   ExpectClose(out, Doubles(expected.begin(), expected.begin() + out.size()));
   ExpectClose(shares, Doubles(expected.begin() + out.size(), expected.end()));
+  Run(AttentionArgs{attention, out.view.data, log_sums.view.data, nullptr}, {&out, &log_sums});
+  ExpectClose(out, Doubles(expected.begin(), expected.begin() + out.size()));
 
   const Array grad = Array::Random(c.dtype, nodes, c.heads * c.width);
   Run(AttentionGradArgs{attention, out.view.data, log_sums.view.data, grad.view.data, nullptr,
@@ -142,6 +147,17 @@ TEST(AttentionMatchesALoopForTheUsualHeads) {
     }
   }
   CheckAttention({Grouped(WithInDegrees({3, 600}, 2)), true, 1, 8, 8, 3, DType::kFloat32});
+}
+
+TEST(AttentionWithScalarKeysMatchesALoopOnFourHeadsAtATime) {
+  const Graph graph = Grouped(WithInDegrees({5, 0, 1, 70, 2}, 6));
+  for (int64_t width : {1, 8, 16, 27, 48}) {
+    for (int present : {1, 17}) {
+      CheckAttention({graph, width != 8, width == 16 ? 8 : 4, 1, width, present, DType::kFloat32});
+    }
+  }
+  const Graph hubs = Grouped(WithInDegrees({2100, 1023, 1024}, 3));
+  for (bool loops : {false, true}) CheckAttention({hubs, loops, 4, 1, 3, 17, DType::kFloat32});
 }
 
 TEST(AttentionSumsAHubInChunks) {

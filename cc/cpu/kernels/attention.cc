@@ -11,7 +11,7 @@
 #include "hwy/foreach_target.h"
 
 #include "cc/cpu/kernels/links-inl.h"
-#include "cc/cpu/kernels/reduce-inl.h"
+#include "cc/cpu/kernels/quads-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tso::cpu::HWY_NAMESPACE {
@@ -20,25 +20,12 @@ namespace {
 // For each head, the state has the weighted sum of the values in whole vectors. Then it has each
 // head's largest score so far, and the sum of the exponentials, both sums relative to that score.
 template <class A>
-class AttendFold {
+class SoftmaxState {
  public:
-  AttendFold(const AttentionArgs& args, const LinksAtNodes& links)
-      : args_(args),
-        heads_(args.attention.heads),
-        stride_(Stride(args.attention)),
-        batch_(args.attention, links, args.attention.in.value, args.shares) {}
+  explicit SoftmaxState(const Attention& a) : heads_(a.heads), stride_(Stride(a)) {}
 
   static int64_t Stride(const Attention& a) { return RoundUp(a.width, kLanes<A>); }
   static int64_t StateSize(const Attention& a) { return a.heads * (Stride(a) + 2); }
-
-  HWY_NOINLINE void operator()(int64_t node, int64_t begin, int64_t end, A* state) {
-    A *largest = state + heads_ * stride_, *sums = largest + heads_;
-    std::fill(state, sums + heads_, 0);
-    std::fill_n(largest, heads_, -INFINITY);
-    while (batch_.Take(node, begin, end)) {
-      for (int64_t h = 0; h < heads_; ++h) AddBatch(h, state + h * stride_, largest[h], sums[h]);
-    }
-  }
 
   void Merge(const A* later, A* state) const {
     for (int64_t h = 0, at = heads_ * stride_; h < heads_; ++h, ++at) {
@@ -51,7 +38,30 @@ class AttendFold {
     }
   }
 
+ protected:
+  int64_t heads_, stride_;
+};
+
+template <class A>
+class AttendFold : public SoftmaxState<A> {
+ public:
+  AttendFold(const AttentionArgs& args, const LinksAtNodes& links)
+      : SoftmaxState<A>(args.attention),
+        args_(args),
+        batch_(args.attention, links, args.attention.in.value, args.shares) {}
+
+  HWY_NOINLINE void operator()(int64_t node, int64_t begin, int64_t end, A* state) {
+    A *largest = state + heads_ * stride_, *sums = largest + heads_;
+    std::fill(state, sums + heads_, 0);
+    std::fill_n(largest, heads_, -INFINITY);
+    while (batch_.Take(node, begin, end)) {
+      for (int64_t h = 0; h < heads_; ++h) AddBatch(h, state + h * stride_, largest[h], sums[h]);
+    }
+  }
+
  private:
+  using SoftmaxState<A>::heads_, SoftmaxState<A>::stride_;
+
   HWY_INLINE void AddBatch(int64_t head, A* values, A& largest, A& sum) {
     const Tag<A> d;
     const Attention& a = args_.attention;
@@ -80,28 +90,78 @@ class AttendFold {
   }
 
   const AttentionArgs& args_;
-  int64_t heads_, stride_;
   LinkBatch<A> batch_;
 };
+
+// A chunk's scores are all at hand before its values are read, so nothing is rescaled.
+class QuadFold : public SoftmaxState<float> {
+ public:
+  QuadFold(const AttentionArgs& args, const LinksAtNodes& links)
+      : SoftmaxState(args.attention), a_(args.attention), links_(a_, links) {}
+
+  HWY_NOINLINE void operator()(int64_t node, int64_t begin, int64_t end, float* state) {
+    const QuadTag d;
+    QuadLinks::Quads& scores = weights_[0];
+    float *largest = state + heads_ * stride_, *sums = largest + heads_;
+    links_.Find(node, begin, end);
+    const int count = links_.count;
+    for (int64_t head = 0; head < heads_; head += kQuad) {
+      const Quad query = links_.At(a_.in.query, node, head),
+                 factor = links_.At(a_.in.attention, 0, head), none = hn::Set(d, -INFINITY);
+      Quad best = none;
+      for (int link = 0; link < count; ++link) {
+        const Quad score =
+            factor * LeakyRelu<float>(query + links_.AtFarEnd(a_.in.key, link, head));
+        scores.Set(link, score);
+        best = hn::Max(best, score);
+      }
+      scores.Pad(count, -INFINITY);
+
+      const QuadLinks::Quads* keep = links_.Keep(head);
+      const Vec<float> shift = Repeated(hn::IfThenZeroElse(best == none, best));
+      Vec<float> total = hn::Zero(Tag<float>());
+      for (int i = 0; i < count * kQuad; i += kLanes<float>) {
+        const Vec<float> powers = Exp<float>(scores.Load(i) - shift);
+        total += powers;
+        scores.Store(i, keep ? powers * keep->Load(i) : powers);
+      }
+      hn::StoreU(best, d, largest + head);
+      hn::StoreU(SumOfQuads(total), d, sums + head);
+      links_.SumRows(a_.in.value, head, weights_, {state + head * stride_}, stride_);
+    }
+  }
+
+ private:
+  const Attention a_;
+  QuadLinks links_;
+  QuadLinks::Quads weights_[1];
+};
+
+template <class A, class Fold>
+void AttendWith(Device& device, const AttentionArgs& args, const LinksAtNodes& links) {
+  const Attention& a = args.attention;
+  const int64_t stride = Fold::Stride(a);
+  ReduceRuns<A>(
+      device, links.runs, Fold::StateSize(a), [&](int) HWY_ATTR { return Fold(args, links); },
+      [&](int64_t node, A* state) HWY_ATTR {
+        const A *largest = state + a.heads * stride, *sums = largest + a.heads;
+        for (int64_t h = 0, slice = node * a.heads; h < a.heads; ++h, ++slice) {
+          StoreQuotient(state + h * stride, sums[h], static_cast<A*>(args.out) + slice * a.width,
+                        a.width);
+          static_cast<A*>(args.log_sums)[slice] = largest[h] + std::log(sums[h]);
+        }
+      });
+}
 
 }  // namespace
 
 void Attend(Device& device, const AttentionArgs& args, const LinksAtNodes& links) {
-  const Attention& a = args.attention;
-  Visit<float, double>(a.dtype, [&](auto element) {
+  if (FitsQuads(args.attention) && !args.shares) {
+    return AttendWith<float, QuadFold>(device, args, links);
+  }
+  Visit<float, double>(args.attention.dtype, [&](auto element) {
     using A = decltype(element);
-    const int64_t stride = AttendFold<A>::Stride(a);
-    ReduceRuns<A>(
-        device, links.runs, AttendFold<A>::StateSize(a),
-        [&](int) HWY_ATTR { return AttendFold<A>(args, links); },
-        [&](int64_t node, A* state) HWY_ATTR {
-          const A *largest = state + a.heads * stride, *sums = largest + a.heads;
-          for (int64_t h = 0, slice = node * a.heads; h < a.heads; ++h, ++slice) {
-            StoreQuotient(state + h * stride, sums[h], static_cast<A*>(args.out) + slice * a.width,
-                          a.width);
-            static_cast<A*>(args.log_sums)[slice] = largest[h] + std::log(sums[h]);
-          }
-        });
+    AttendWith<A, AttendFold<A>>(device, args, links);
   });
 }
 

@@ -14,9 +14,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace tso::cpu::HWY_NAMESPACE {
 
-template <class A>
-HWY_INLINE Vec<A> LeakyRelu(Vec<A> x) {
-  return hn::Max(x, x * hn::Set(Tag<A>(), kLeakySlope));
+template <class A, class V>
+HWY_INLINE V LeakyRelu(V x) {
+  return hn::Max(x, x * hn::Set(hn::DFromV<V>(), A(kLeakySlope)));
 }
 
 template <class A>
