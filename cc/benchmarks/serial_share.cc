@@ -37,9 +37,9 @@ struct Times {
 
 class TakingTurns : public cpu::ThreadPool {
  public:
-  explicit TakingTurns(Times& times) : times_(times) {}
+  TakingTurns(int cores, Times& times) : cores_(cores), times_(times) {}
 
-  int size() const override { return kCores; }
+  int size() const override { return cores_; }
 
   void Run(int workers, const std::function<void(int)>& work) override {
     const double seconds = SecondsOf([&] {
@@ -50,6 +50,7 @@ class TakingTurns : public cpu::ThreadPool {
   }
 
  private:
+  int cores_;
   Times& times_;
 };
 
@@ -99,16 +100,22 @@ struct Report {
   template <class Args>
   void operator()(const std::string& name, const Args& args) const {
     if (name.find(wanted) == std::string::npos) return;
+    const Times one = Best(1, args), many = Best(kCores, args);
+    std::printf("| %s | %.1f | %.1f | %.1f%% | %.1f |\n", name.c_str(), 1000 * one.total,
+                1000 * many.total, 100 * (1 - many.shared / many.total),
+                many.total / (many.total - many.saved));
+  }
+
+  template <class Args>
+  static Times Best(int cores, const Args& args) {
     std::vector<Times> tries(9);
     for (Times& times : tries) {
       Heap scratch;
-      const auto backend = cpu::MakeBackend(scratch, std::make_unique<TakingTurns>(times));
+      const auto backend = cpu::MakeBackend(scratch, std::make_unique<TakingTurns>(cores, times));
       times.total = SecondsOf([&] { backend->Run(args); });
     }
-    const Times best = *std::min_element(tries.begin(), tries.end(),
-                                         [](Times a, Times b) { return a.total < b.total; });
-    std::printf("| %s | %.1f | %.1f%% | %.1f |\n", name.c_str(), 1000 * best.total,
-                100 * (1 - best.shared / best.total), best.total / (best.total - best.saved));
+    return *std::min_element(tries.begin(), tries.end(),
+                             [](Times a, Times b) { return a.total < b.total; });
   }
 };
 
@@ -183,8 +190,9 @@ void ReportRankAttention(const Report& report) {
 int main(int argc, char** argv) {
   using namespace tso;
   const Report report{argc > 1 ? argv[1] : ""};
-  std::printf("| Op | ms on one core | Serial | Most speed-up on %d cores |\n|---|--:|--:|--:|\n",
+  std::printf("| Op | ms for one worker | ms for %d in turn | Serial | Most speed-up of those |\n",
               kCores);
+  std::printf("|---|--:|--:|--:|--:|\n");
   ReportMessages(report);
   ReportBag(report, "plain bag", HashKind::kNone, 2'000'000, 64);
   ReportBag(report, "hashed bag, blocks of 16", HashKind::kMix, 62'500, 16);

@@ -215,6 +215,15 @@ TEST(HashedBagMatchesALoopAtAwkwardWidths) {
   }
 }
 
+// With few hashes for each row, several threads share one dense copy of the pool.
+TEST(HashedBagGradientHasTheSameBitsWhenThreadsShareAPool) {
+  if (kDeviceUnderTest != DeviceKind::kCpu) return;
+  const Integers lengths(10, 2000);
+  Check({DType::kFloat32, 50'000, 1, 7, lengths, Combiner::kMean, true});
+  Check({DType::kFloat16, 15'000, 3, 17, lengths, Combiner::kSum});
+  Check({DType::kFloat64, 40'000, 1, 70, {8000}, Combiner::kSum});
+}
+
 TEST(HashedBagTakesAPlainTable) {
   for (DType dtype : kFloatTypes) {
     for (Combiner combiner : kPooling) {

@@ -39,7 +39,7 @@ void Tally(Device& device, const Histograms& histograms, Bucket bucket_of) {
 // Turns each count into the position of that shard's first entry, and notes where buckets start.
 void AssignPositions(Device& device, const Histograms& histograms, uint32_t* starts) {
   const int64_t buckets = histograms.buckets, shards = histograms.shards;
-  const int64_t parts = device.TasksFor(buckets * shards);
+  const int64_t parts = device.TasksFor(12.0 * buckets * shards);
   std::vector<uint32_t> firsts(parts);
   device.RunTasks(parts - 1, [&](int, int64_t part) {
     const int64_t begin = PartBegin(buckets, parts, part),

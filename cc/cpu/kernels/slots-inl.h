@@ -102,6 +102,15 @@ class SlotWindow {
   uint32_t kept_before_[kStride + 1];
 };
 
+// Calls `visit(i, slots)` for each id in [begin, end) that is no padding.
+template <class Visitor>
+HWY_INLINE void ForEachId(SlotWindow window, int64_t begin, int64_t end, Visitor visit) {
+  while (begin < end) {
+    const SlotWindow::Ids ids = window.Take(begin, end);
+    for (int64_t k = 0; k < ids.count; ++k) visit(ids.positions[k], ids.slots + k);
+  }
+}
+
 // A piece is a tile of an id's columns. Given the address of the id's first slot, it has their
 // values, and the slot that each lane comes from.
 template <class T>

@@ -1,0 +1,285 @@
+// The gradient of a pool that has fewer rows than hashes, summed into a dense copy.
+#include "cc/cpu/device.h"
+#include "cc/cpu/simd/dispatch.h"
+#include "cc/engine/hashed_bag.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cc/cpu/kernels/pool_scatter.cc"
+#include "hwy/foreach_target.h"
+
+#include "cc/cpu/kernels/slots-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tso::cpu::HWY_NAMESPACE {
+namespace {
+
+// Sums start as -0, so a row that still holds it was never looked up. That spares a second random
+// write for each hash. A sum may itself underflow to -0, so each is followed by adding +0.
+template <class A>
+constexpr A kUntouched = -A(0);
+
+template <class A>
+bool IsTouched(A sum) {
+  return BitCast<typename Format<A>::Bits>(sum) != Format<A>::kSign;
+}
+
+template <class A>
+HWY_INLINE void AddToRow(const A* terms, A* row, int64_t width) {
+  ForEachVector<A>(width, [=](int64_t col, auto count) HWY_ATTR {
+    const Vec<A> sum = LoadWide(row + col, count) + LoadWide(terms + col, count);
+    StoreNarrow(sum + hn::Zero(Tag<A>()), row + col, count);
+  });
+}
+
+template <class A>
+HWY_INLINE void AddToBlocks(const PoolLayout& layout, const uint32_t* slots, const A* terms,
+                            A* sums) {
+  const int64_t dim = layout.dim, block = layout.block;
+  if (block == 1) {  // The loops below would spend most of their time starting up.
+    for (int64_t col = 0; col < dim; ++col) {
+      A& sum = sums[slots[col * SlotWindow::kStride]];
+      sum = sum + terms[col] + A(0);
+    }
+    return;
+  }
+  for (int64_t first = 0; first < dim; first += block, slots += SlotWindow::kStride) {
+    hwy::Prefetch(sums + slots[kPrefetchEntries] * block);
+    AddToRow(terms + first, sums + *slots * block, std::min(block, dim - first));
+  }
+}
+
+// Ids, and for each the positions in the bags whose gradients it takes.
+struct MergedIds {
+  BagIds ids;
+  const uint32_t* starts;  // Into `order`. Without them, each id takes its own position's.
+  const uint32_t* order;
+};
+
+// Brings most repeats of an id together, so that they are scattered as one. Ids whose keys collide
+// stay interleaved, which costs only time. A frequent id is cut into runs, as one long sum drifts.
+MergedIds MergeRepeats(Device& device, BagIds ids) {
+  constexpr uint32_t kNumKeys = (1 << 22) - 1, kLongestRun = 64;
+  const Indices values = ids.values;
+  const uint32_t* keys = engine::Tabulate<uint32_t>(
+      device, values.size, [=](int64_t i) { return Scramble(values[i]) & kNumKeys; });
+  const uint32_t* order = device.Sort(IndicesOf(keys, values.size), kNumKeys).order;
+  const Selection edges = device.Select(values.size + 1, [=](int64_t e) {
+    return e % kLongestRun == 0 || e == values.size || values[order[e]] != values[order[e - 1]];
+  });
+  const int64_t count = *edges.count - 1;
+  ids.values = {
+      engine::Tabulate<int64_t>(device, count,
+                                [=](int64_t run) { return values[order[edges.positions[run]]]; }),
+      /*wide=*/true, count};
+  return {ids, edges.positions, order};
+}
+
+template <class T>
+HWY_INLINE void SumTerms(const IdGrads& grads, const MergedIds& merged, uint32_t id,
+                         Accum<T>* terms) {
+  const Tag<T> d;
+  const auto* scales = static_cast<const Accum<T>*>(grads.scales);
+  const uint32_t* begin = merged.starts ? merged.order + merged.starts[id] : &id;
+  const uint32_t* end = merged.starts ? merged.order + merged.starts[id + 1] : &id + 1;
+  ForEachTile<T, 4>(grads.layout.dim, [&](auto tile) HWY_ATTR {
+    Vec<T> totals[decltype(tile)::kVectors];
+    for (Vec<T>& total : totals) total = hn::Zero(d);
+    for (const uint32_t* i = begin; i < end; ++i) {
+      const T* grad = grads.grad.Row<T>(grads.bag_of[*i]);
+      const Vec<T> scale = hn::Set(d, scales ? scales[*i] : 1);
+      for (int v = 0; v < tile.kVectors; ++v) {
+        totals[v] += scale * LoadWide(grad + tile.Col(v), tile.count);
+      }
+    }
+    for (int v = 0; v < tile.kVectors; ++v) hn::Store(totals[v], d, terms + tile.Col(v));
+  });
+}
+
+// Each slab of ids is summed into a pool of its own, and the pools are then added in order. Slabs
+// let threads share the work, and keep the sums of a small pool short and so accurate.
+template <class T>
+struct Slabs {
+  using A = Accum<T>;
+
+  const IdGrads& grads;
+  MergedIds merged;
+  int64_t count, pool_size;
+  A* pools;
+
+  int64_t Begin(int64_t slab) const { return PartBegin(merged.ids.values.size, count, slab); }
+  A* Pool(int64_t slab) const { return pools + slab * pool_size; }
+};
+
+template <class T>
+void ScatterBySlab(Device& device, const Slabs<T>& slabs) {
+  const PoolLayout layout = slabs.grads.layout;
+  const auto buffers = device.AllocatePerWorker<uint32_t>(SlotWindow::BufferSize(layout));
+  const auto terms = device.AllocatePerWorker<Accum<T>>(layout.dim);
+  device.RunTasks(slabs.count, [&](int worker, int64_t slab) HWY_ATTR {
+    Accum<T>* sums = slabs.Pool(slab);
+    std::fill_n(sums, slabs.pool_size, kUntouched<Accum<T>>);
+    ForEachId(SlotWindow(slabs.merged.ids, layout, buffers[worker]), slabs.Begin(slab),
+              slabs.Begin(slab + 1), [&](int64_t id, const uint32_t* slots) HWY_ATTR {
+                SumTerms<T>(slabs.grads, slabs.merged, id, terms[worker]);
+                AddToBlocks(layout, slots, terms[worker], sums);
+              });
+  });
+}
+
+// The terms of some ids of a slab, filed by the range of pool rows that they go to.
+template <class T>
+class Parcel {
+ public:
+  using A = Accum<T>;
+
+  static int64_t Stride(const PoolLayout& layout) { return RoundUp(layout.dim, kLanes<T>); }
+  static int64_t Capacity(const PoolLayout& layout) { return CeilDiv(1 << 12, Stride(layout)); }
+
+  Parcel(Device& device, const PoolLayout& layout, int shift)
+      : layout_(layout),
+        shift_(shift),
+        starts_(((layout.hash.rows() - 1) >> shift) + 3),
+        terms_(device.scratch().Allocate<A>(Capacity(layout) * Stride(layout))),
+        found_(device.scratch().Allocate<Entry>(2 * Capacity(layout) * layout.BlocksPerId())),
+        filed_(found_ + Capacity(layout) * layout.BlocksPerId()) {}
+
+  int64_t ranges() const { return starts_.size() - 2; }
+
+  HWY_NOINLINE void Fill(const Slabs<T>& slabs, int64_t begin, int64_t end, uint32_t* buffer) {
+    const uint32_t dim = layout_.dim, block = layout_.block, stride = Stride(layout_);
+    Entry* last = found_;
+    uint32_t first_term = 0;
+    ForEachId(SlotWindow(slabs.merged.ids, layout_, buffer), begin, end,
+              [&](int64_t id, const uint32_t* slots) HWY_ATTR {
+                SumTerms<T>(slabs.grads, slabs.merged, id, terms_ + first_term);
+                for (uint32_t col = 0; col < dim; col += block, slots += SlotWindow::kStride) {
+                  *last++ = {*slots, first_term + col};
+                }
+                first_term += stride;
+              });
+    const int shift = shift_;
+    int64_t* const starts = starts_.data();
+    Entry* const filed = filed_;
+    std::fill(starts_.begin(), starts_.end(), 0);
+    for (const Entry* entry = found_; entry < last; ++entry) ++starts[(entry->slot >> shift) + 2];
+    std::partial_sum(starts_.begin(), starts_.end(), starts);
+    for (const Entry* entry = found_; entry < last; ++entry) {
+      filed[starts[(entry->slot >> shift) + 1]++] = *entry;
+    }
+  }
+
+  HWY_NOINLINE void AddRange(int64_t range, A* sums) const {
+    const int64_t dim = layout_.dim, block = layout_.block;
+    const uint32_t stride = Stride(layout_);
+    const Entry *entry = filed_ + starts_[range], *end = filed_ + starts_[range + 1];
+    for (; block == 1 && entry < end; ++entry) {
+      hwy::Prefetch(sums + std::min(entry + 32, end - 1)->slot);
+      sums[entry->slot] = sums[entry->slot] + terms_[entry->term] + A(0);
+    }
+    for (; entry < end; ++entry) {
+      const Entry later = *std::min(entry + 16, end - 1);
+      hwy::Prefetch(sums + later.slot * block), hwy::Prefetch(terms_ + later.term);
+      AddToRow(terms_ + entry->term, sums + entry->slot * block,
+               std::min(block, dim - entry->term % stride));
+    }
+  }
+
+ private:
+  struct Entry {
+    uint32_t slot, term;
+  };
+
+  PoolLayout layout_;
+  int shift_;
+  std::vector<int64_t> starts_;
+  A* terms_;
+  Entry *found_, *filed_;
+};
+
+// For many more workers than slabs. In each round they fill parcels, and then each adds one range
+// of a slab's parcels. A row takes its terms in the order of the ids, so the bits are the same.
+template <class T>
+void ScatterByRange(Device& device, const Slabs<T>& slabs) {
+  const PoolLayout layout = slabs.grads.layout;
+  const int64_t per_slab = CeilDiv(2 * device.workers(), slabs.count);
+  int shift = 0;
+  while ((layout.hash.rows() - 1) >> shift >= 2 * per_slab) ++shift;
+  std::vector<Parcel<T>> parcels;
+  while (int64_t(parcels.size()) < slabs.count * per_slab)
+    parcels.emplace_back(device, layout, shift);
+  const int64_t capacity = Parcel<T>::Capacity(layout), ranges = parcels[0].ranges();
+  const auto buffers = device.AllocatePerWorker<uint32_t>(SlotWindow::BufferSize(layout));
+
+  device.ForEachRange(slabs.count * slabs.pool_size, 0.5, [&](int, int64_t begin, int64_t end) {
+    std::fill(slabs.pools + begin, slabs.pools + end, kUntouched<Accum<T>>);
+  });
+  for (int64_t done = 0; done < slabs.Begin(1); done += per_slab * capacity) {
+    device.RunTasks(parcels.size(), [&](int worker, int64_t number) HWY_ATTR {
+      const int64_t slab = number / per_slab, end = slabs.Begin(slab + 1);
+      const int64_t begin = slabs.Begin(slab) + done + number % per_slab * capacity;
+      parcels[number].Fill(slabs, begin, std::min(begin + capacity, end), buffers[worker]);
+    });
+    device.RunTasks(slabs.count * ranges, [&](int, int64_t task) HWY_ATTR {
+      const int64_t slab = task / ranges;
+      for (int64_t number = slab * per_slab; number < (slab + 1) * per_slab; ++number) {
+        parcels[number].AddRange(task % ranges, slabs.Pool(slab));
+      }
+    });
+  }
+}
+
+template <class T>
+DensePoolGrad SumIntoPoolOf(Device& device, const IdGrads& grads) {
+  using A = Accum<T>;
+  constexpr int64_t kMaxSlabs = 16, kMinHashesPerSlab = 1 << 10, kHashesWorthASort = 16;
+  const PoolLayout layout = grads.layout;
+  const MergedIds merged = layout.BlocksPerId() >= kHashesWorthASort
+                               ? MergeRepeats(device, grads.ids)
+                               : MergedIds{grads.ids, nullptr, nullptr};
+  const int64_t num_ids = merged.ids.values.size, rows = layout.hash.rows();
+  const int64_t size = rows * layout.block;
+  int64_t slabs = 1;
+  while (slabs < kMaxSlabs &&
+         num_ids * layout.BlocksPerId() / slabs >= 2 * std::max(2 * rows, kMinHashesPerSlab)) {
+    slabs *= 2;
+  }
+
+  A* sums = device.scratch().Allocate<A>(slabs * size);
+  const int64_t threads =
+      std::min<int64_t>(device.workers(), device.TasksFor(2.0 * num_ids * layout.dim));
+  // Filing the terms takes three to four times the work.
+  (threads >= 4 * slabs ? ScatterByRange<T> : ScatterBySlab<T>)(device,
+                                                                {grads, merged, slabs, size, sums});
+  uint8_t* touched = device.scratch().Allocate<uint8_t>(rows);
+  device.ForEachRange(rows, slabs * layout.block, [&](int, int64_t begin, int64_t end) HWY_ATTR {
+    const int64_t block = layout.block;
+    for (int64_t row = begin; row < end; ++row) touched[row] = IsTouched(sums[row * block]);
+    for (const A* other = sums + size; other < sums + slabs * size; other += size) {
+      for (int64_t row = begin; row < end; ++row) touched[row] |= IsTouched(other[row * block]);
+      AddRow(other + begin * block, sums + begin * block, (end - begin) * block);
+    }
+  });
+  return {sums, touched};
+}
+
+}  // namespace
+
+DensePoolGrad SumIntoPool(Device& device, const IdGrads& grads) {
+  DensePoolGrad result{};
+  VisitFloat(grads.grad.dtype,
+             [&](auto element) { result = SumIntoPoolOf<decltype(element)>(device, grads); });
+  return result;
+}
+
+}  // namespace tso::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tso::cpu {
+
+DensePoolGrad SumIntoPool(Device& device, const IdGrads& grads) {
+  return TSO_DISPATCH(SumIntoPool)(device, grads);
+}
+
+}  // namespace tso::cpu
+#endif
