@@ -27,6 +27,19 @@ const NodeScale<A>* NodeScales(Device& device, const Inbox& inbox, bool self_loo
   });
 }
 
+// Sums the scaled rows, adds each node's extra loops, and scales again. A device may do that at
+// once.
+template <class A, class Device>
+void SumAndScale(Device& device, const Gather& scaled, const NodeScale<A>* nodes, Matrix out) {
+  device.Reduce(scaled, Reduction::kSum, out);
+  const ConstMatrix own = scaled.table;
+  device.ForEachCell(out.rows, out.cols, [=] TSO_ON_DEVICE(int64_t node, int64_t col) {
+    const auto [scale, extra] = nodes[node];
+    A& sum = out.Row<A>(node)[col];
+    sum = scale * (extra == 0 ? sum : sum + extra * own.Row<A>(node)[col]);
+  });
+}
+
 template <class A, class Device>
 void Propagate(Device& device, const PropagateArgs& args) {
   const Inbox incoming = GroupByReceiver(device, args.edges);
@@ -34,17 +47,12 @@ void Propagate(Device& device, const PropagateArgs& args) {
   const NodeScale<A>* nodes = NodeScales<A>(device, incoming, args.self_loops);
   const int64_t rows = args.x.rows, cols = args.x.cols;
   const A* x = args.x.Row<A>(0);
-  A *scaled = device.scratch().template Allocate<A>(rows * cols), *out = args.out.Row<A>(0);
+  A* scaled = device.scratch().template Allocate<A>(rows * cols);
   device.ForEachCell(rows, cols, [=] TSO_ON_DEVICE(int64_t node, int64_t col) {
     scaled[node * cols + col] = nodes[node].scale * x[node * cols + col];
   });
-  device.Reduce({inbox.runs, inbox.senders, MatrixOf(scaled, rows, cols)}, Reduction::kSum,
-                args.out);
-  device.ForEachCell(rows, cols, [=] TSO_ON_DEVICE(int64_t node, int64_t col) {
-    const int64_t cell = node * cols + col;
-    const A extra = nodes[node].extra_loops;
-    out[cell] = nodes[node].scale * (extra == 0 ? out[cell] : out[cell] + extra * scaled[cell]);
-  });
+  SumAndScale(device, Gather{inbox.runs, inbox.senders, MatrixOf(scaled, rows, cols)}, nodes,
+              args.out);
 }
 
 template <class Device>

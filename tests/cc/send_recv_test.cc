@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "cc/core/propagate.h"
 #include "cc/core/send_recv.h"
 #include "tests/cc/graphs.h"
 
@@ -138,6 +139,32 @@ LARGE_TEST(SendRecvReachesPastTwoToThe31) {
   const Graph graph{{rows - 1, rows - 1}, {rows - 1, rows - 1}, rows, rows};
   Run(SendRecvArgs{graph.forward(), x, Reduction::kSum, out}, {&out});
   ExpectClose(out, expected, last);
+}
+
+TEST(PropagationMatchesALoopBothWays) {
+  constexpr int64_t kNodes = 90, kCells = kNodes * kNodes;
+  Integers in_degrees = RandomIntegers(kNodes, 5);
+  in_degrees[3] = 1100;
+  const Graph graph = WithInDegrees(in_degrees, kNodes);
+  for (int variant = 0; variant < 8; ++variant) {
+    const bool loops = variant & 1, transposed = variant & 2;
+    const int64_t width = kWidths[variant % 5];
+    Doubles adjacency(kCells), degrees(kNodes), expected(kNodes * width);
+    for (int64_t e = 0; e < graph.size(); ++e) ++adjacency[graph.dst[e] * kNodes + graph.src[e]];
+    for (int node = 0; loops && node < kNodes; ++node) adjacency[node * (kNodes + 1)] = 1;
+    for (int cell = 0; cell < kCells; ++cell) degrees[cell / kNodes] += adjacency[cell];
+    const Array x = Array::Random(DType::kFloat32, kNodes, width),
+                out(DType::kFloat32, kNodes, width);
+    for (int64_t term = 0; term < kCells * width; ++term) {
+      const int64_t to = term / width / kNodes, from = term / width % kNodes, col = term % width;
+      const double weight = adjacency[transposed ? from * kNodes + to : to * kNodes + from],
+                   both = degrees[to] * degrees[from];
+      expected[to * width + col] += both ? weight * x(from, col) / std::sqrt(both) : 0;
+    }
+    const Graph given = variant & 4 ? Grouped(graph) : graph;
+    Run(PropagateArgs{given.forward(), loops, transposed, x, out}, {&out});
+    ExpectClose(out, expected);
+  }
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include "cc/cpu/device.h"
 #include "cc/cpu/kernels/scatter.h"
 #include "cc/cpu/simd/dispatch.h"
-#include "cc/engine/propagate.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/cpu/kernels/send_recv.cc"
@@ -69,7 +68,6 @@ void Send(Device& device, const Args& args) {
 const Implement<SendRecvArgs> kSendRecv(Send);
 const Implement<SendSharesArgs> kSendShares(Send);
 const Implement<SendMatchingArgs> kSendMatching(Send);
-const Implement<PropagateArgs> kPropagate(engine::Run);
 const Implement<GroupEdgesArgs> kGroupEdges(engine::Run);
 
 }  // namespace tso::cpu
