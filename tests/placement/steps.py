@@ -1,12 +1,14 @@
 """A training step of each layer, as a traced graph whose sizes are not known."""
 
 from typing import NamedTuple
+from unittest import mock
 
 import keras
 import tensorflow as tf
 
 import tf_sparse_ops as tso
 from tf_sparse_ops import layers
+from tf_sparse_ops._src import dispatch
 
 IDS, LIST = tf.TensorSpec([None, 3], tf.int64), tf.TensorSpec([None], tf.int64)
 RAGGED = tf.RaggedTensorSpec([None, None], tf.int64)
@@ -37,7 +39,8 @@ class Step(NamedTuple):
             return loss, [each for each in of_rows if each is not None]
 
         step = tf.function(loss_of, autograph=False)
-        return step.get_concrete_function(self.inputs, self.keywords).graph
+        with mock.patch.object(dispatch, "stays_on_cpus", return_value=False):
+            return step.get_concrete_function(self.inputs, self.keywords).graph
 
 
 def collection(forms, count=1, **options):

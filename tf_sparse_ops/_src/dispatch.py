@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import is_traced_for_xla, local_copy
+from tf_sparse_ops._src.compat import is_being_saved, is_traced_for_xla, local_copy
 from tf_sparse_ops._src.keras_xla import warn_if_keras_chose_xla
 from tf_sparse_ops._src.library import build_info
 
@@ -54,6 +54,12 @@ def choose(native: _Form, portable: _Form, *, reading: Iterable[object] = ()) ->
         _warn_once(lacking)
         return portable
     return native
+
+
+def stays_on_cpus() -> bool:
+    """Whether what is traced now will meet no other device. A SavedModel may meet any."""
+    kinds = {device.device_type for device in tf.config.list_logical_devices()}
+    return kinds == {"CPU"} and not is_being_saved()
 
 
 @functools.cache

@@ -38,6 +38,38 @@ struct Strips {
   }
 };
 
+// The sums of a panel by a strip.
+template <class A, class Tile>
+struct PanelSums {
+  Vec<A> at[kPanelRows][Tile::kVectors];
+
+  HWY_INLINE PanelSums() {
+    ForEach([](int, int, Vec<A>& sum) HWY_ATTR { sum = hn::Zero(Tag<A>()); });
+  }
+
+  // `left(row, k)` gives a number, and `right(k, vector)` lanes.
+  template <class Left, class Right>
+  HWY_INLINE void AddProduct(int64_t depth, Left left, Right right) {
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < depth; ++k) {
+      Vec<A> factors[Tile::kVectors];
+      for (int v = 0; v < Tile::kVectors; ++v) factors[v] = right(k, v);
+      ForEach([&](int row, int v, Vec<A>& sum)
+                  HWY_ATTR { sum = hn::MulAdd(hn::Set(Tag<A>(), left(row, k)), factors[v], sum); });
+    }
+  }
+
+  // Unrolled, or the sums would not stay in registers.
+  template <class Visitor>
+  HWY_INLINE void ForEach(Visitor visit) {
+#pragma GCC unroll kPanelRows
+    for (int row = 0; row < kPanelRows; ++row) {
+#pragma GCC unroll kStripVectors
+      for (int v = 0; v < Tile::kVectors; ++v) visit(row, v, at[row][v]);
+    }
+  }
+};
+
 // `left [count, depth] @ right [depth, width]`. `left` is read through its two strides, so it can
 // be a transpose.
 template <class A>
@@ -58,29 +90,16 @@ struct MatrixProduct {
 
   template <class Tile>
   HWY_INLINE void AddPanel(const A* panel, Tile strip, A* const* rows) const {
-    constexpr int kVectors = Tile::kVectors;
     const Tag<A> d;
-    Vec<A> sums[kPanelRows][kVectors];
-    for (auto& row : sums) {
-      for (Vec<A>& sum : row) sum = hn::Zero(d);
-    }
-    for (int64_t k = 0; k < depth; ++k) {
-      Vec<A> factors[kVectors];
-      for (int v = 0; v < kVectors; ++v) {
-        factors[v] = hn::Load(d, right.Row(strip, k) + v * kLanes<A>);
-      }
-      for (int r = 0; r < kPanelRows; ++r) {
-        const Vec<A> scalar = hn::Set(d, panel[r * row_stride + k * depth_stride]);
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(scalar, factors[v], sums[r][v]);
-      }
-    }
-#pragma GCC unroll kPanelRows
-    for (int r = 0; r < kPanelRows; ++r) {
-      for (int v = 0; v < kVectors; ++v) {
-        A* to = rows[r] + strip.Col(v);
-        hn::Store(hn::Load(d, to) + sums[r][v], d, to);
-      }
-    }
+    PanelSums<A, Tile> sums;
+    sums.AddProduct(
+        depth, [&](int row, int64_t k) { return panel[row * row_stride + k * depth_stride]; },
+        [&](int64_t k, int v)
+            HWY_ATTR { return hn::Load(d, right.Row(strip, k) + v * kLanes<A>); });
+    sums.ForEach([&](int row, int v, Vec<A> sum) HWY_ATTR {
+      A* to = rows[row] + strip.Col(v);
+      hn::Store(hn::Load(d, to) + sum, d, to);
+    });
   }
 };
 

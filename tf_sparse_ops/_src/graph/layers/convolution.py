@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src.graph.affine import affine, with_bias
 from tf_sparse_ops._src.graph.layers.graph_layer import GraphLayer
 from tf_sparse_ops._src.graph.layers.nodes import is_pair, signals_first
 from tf_sparse_ops._src.kernel_layer import KernelLayer, weight_config
@@ -116,16 +117,34 @@ class Convolution(GraphLayer, KernelLayer):
         kernel: keras.Variable,
         bias: keras.Variable | None = None,
     ) -> tf.Tensor:
-        if isinstance(x, tf.SparseTensor):  # TensorFlow would sum a half type in that type.
-            factor = widen(tf.cast(kernel, self.variable_dtype))
-            product = tf.sparse.sparse_dense_matmul(tf.cast(x, factor.dtype), factor)
-        else:
-            product = widen(tf.matmul(*(tf.cast(each, self.compute_dtype) for each in (x, kernel))))
-        return _with_bias(product, bias)
+        if not isinstance(x, tf.SparseTensor):
+            return self._affine([x], [kernel], bias)
+        factor = widen(tf.cast(kernel, self.variable_dtype))  # It would sum halves as halves.
+        return with_bias(tf.sparse.sparse_dense_matmul(tf.cast(x, factor.dtype), factor), bias)
+
+    def _affine(
+        self,
+        x: Sequence[tf.Tensor],
+        kernels: Sequence[keras.Variable],
+        bias: keras.Variable | None,
+        relu: bool = False,
+    ) -> tf.Tensor:
+        x, factors = ([tf.cast(m, self.compute_dtype) for m in side] for side in (x, kernels))
+        return affine(x, factors, None if bias is None else widen(tf.convert_to_tensor(bias)), relu)
 
     def _finish(self, output: tf.Tensor) -> tf.Tensor:
-        biased = signals_first(_with_bias(output, self.bias))
-        return self.activation(tf.cast(biased, self.compute_dtype))
+        return self.activation(self._as_output(with_bias(output, self.bias)))
+
+    def _project_and_finish(
+        self, x: Sequence[tf.Tensor], kernels: Sequence[keras.Variable]
+    ) -> tf.Tensor:
+        """Finishes a sum of projections. With ReLU, all of that is one pass over the rows."""
+        is_relu = self.activation is keras.activations.relu
+        output = self._as_output(self._affine(x, kernels, self.bias, is_relu))
+        return output if is_relu else self.activation(output)
+
+    def _as_output(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.cast(signals_first(rows), self.compute_dtype)
 
     def compute_output_shape(self, x_shape: Any) -> Shape:
         return (*(x_shape[1] if is_pair(x_shape) else x_shape)[:-2], None, self.output_width)
@@ -139,11 +158,6 @@ class Convolution(GraphLayer, KernelLayer):
             **weight_config(self, "kernel"),
             **weight_config(self, "bias"),
         }
-
-
-def _with_bias(rows: tf.Tensor, bias: keras.Variable | None) -> tf.Tensor:
-    """On a GPU, the gradient of `bias_add` would not be deterministic."""
-    return rows if bias is None else rows + tf.cast(bias, rows.dtype)
 
 
 def _for_each_matrix(initializer: keras.Initializer) -> Callable[..., tf.Tensor]:

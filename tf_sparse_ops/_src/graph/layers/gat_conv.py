@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import keras
 import tensorflow as tf
 
+from tf_sparse_ops._src.graph.affine import affine
 from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.graph.layers.attention import Attended, AttentionConvolution
 from tf_sparse_ops._src.graph.layers.convolution import (
@@ -96,23 +97,20 @@ class GATConv(AttentionConvolution):
         nodes = Nodes.of(x, src_index, dst_index)
         at_src = self._project(nodes.src, self.kernel)
         if self.dst_kernel is None and not nodes.is_pair:
-            at_dst = nodes.of_destinations(at_src)
+            query, key = self._scores(at_src, self.dst_attention, self.src_attention)
+            query = nodes.of_destinations(query)
         else:
-            at_dst = self._project(
-                nodes.dst, self.kernel if self.dst_kernel is None else self.dst_kernel
-            )
-        query, key = (
-            self._scores(at_dst, self.dst_attention),
-            self._scores(at_src, self.src_attention),
-        )
+            dst_kernel = self.kernel if self.dst_kernel is None else self.dst_kernel
+            (query,) = self._scores(self._project(nodes.dst, dst_kernel), self.dst_attention)
+            (key,) = self._scores(at_src, self.src_attention)
         inputs = Attention(query, key, at_src, attention=tf.ones([1, self.heads], key.dtype))
         self_loops = bool(self.add_self_loops) and not nodes.is_pair
         return self._attend(nodes, inputs, self_loops, training, return_attention)
 
-    def _scores(self, rows: tf.Tensor, attention: keras.Variable) -> tf.Tensor:
-        """A product with a block-diagonal matrix leaves no temporary as large as `rows`."""
-        blocks = (
-            tf.cast(attention, rows.dtype)[:, :, None]
-            * tf.eye(self.heads, dtype=rows.dtype)[:, None]
-        )
-        return tf.matmul(rows, tf.reshape(blocks, [-1, self.heads]))
+    def _scores(self, rows: tf.Tensor, *attentions: keras.Variable) -> list[tf.Tensor]:
+        """One product with block-diagonal matrices leaves no temporary as large as `rows`."""
+        diagonal = tf.eye(self.heads, dtype=rows.dtype)[:, None]
+        blocks = [tf.cast(each, rows.dtype)[:, :, None] * diagonal for each in attentions]
+        kernel = tf.reshape(tf.concat(blocks, axis=2), [self.heads * self.units, -1])
+        scores: list[tf.Tensor] = tf.split(affine([rows], [kernel]), len(attentions), axis=-1)
+        return scores

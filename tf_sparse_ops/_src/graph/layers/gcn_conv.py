@@ -84,4 +84,4 @@ class GCNConv(Convolution):
         if self.units < self.kernel.shape[0] or isinstance(nodes.src, tf.SparseTensor):
             return self._finish(aggregate(self._project(nodes.src, self.kernel)))
         gathered = aggregate(widen(tf.cast(nodes.src, self.variable_dtype)))
-        return self._finish(self._project(gathered, self.kernel))
+        return self._project_and_finish([gathered], [self.kernel])

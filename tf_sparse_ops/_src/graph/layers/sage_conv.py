@@ -15,6 +15,7 @@ from tf_sparse_ops._src.graph.layers.convolution import (
 from tf_sparse_ops._src.graph.layers.nodes import Features, Nodes, dense, feature_widths
 from tf_sparse_ops._src.graph.send_recv import send_along
 from tf_sparse_ops._src.kernel_layer import serializable
+from tf_sparse_ops._src.tensors import widen
 from tf_sparse_ops._src.types import Activation, TensorLike
 
 
@@ -65,7 +66,6 @@ class SAGEConv(Convolution):
         self, x: Features, src_index: TensorLike | Graph, dst_index: TensorLike | None = None
     ) -> tf.Tensor:
         nodes = Nodes.of(x, src_index, dst_index)
-        own = self._project(nodes.dst, self.root_kernel)
 
         def aggregate(rows: tf.Tensor) -> tf.Tensor:
             return send_along(nodes.edges, rows, self.aggregator, nodes.num_dst, ties="split")[0]
@@ -73,6 +73,11 @@ class SAGEConv(Convolution):
         # A sum or a mean commutes with the product, so the narrower side travels.
         is_wide = self.units < self.kernel.shape[0] or isinstance(nodes.src, tf.SparseTensor)
         if self.aggregator != "max" and is_wide:
-            return self._finish(own + aggregate(self._project(nodes.src, self.kernel)))
-        gathered = aggregate(tf.cast(dense(nodes.src), own.dtype))
-        return self._finish(own + self._project(gathered, self.kernel))
+            received = aggregate(self._project(nodes.src, self.kernel))
+        else:
+            gathered = aggregate(widen(tf.cast(dense(nodes.src), self.variable_dtype)))
+            if not isinstance(nodes.dst, tf.SparseTensor):
+                kernels = [self.kernel, self.root_kernel]
+                return self._project_and_finish([gathered, nodes.dst], kernels)
+            received = self._project(gathered, self.kernel)
+        return self._finish(self._project(nodes.dst, self.root_kernel) + received)

@@ -1,0 +1,44 @@
+"""A dense layer on the nodes of a graph, whose rows are many and short."""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tf_sparse_ops._src import dispatch
+from tf_sparse_ops._src.graph.native import affine as native
+from tf_sparse_ops._src.tensors import widen
+
+# Larger kernels leave the cache, and need the blocking that TensorFlow's product has.
+_MAX_KERNEL_SIZE = 2**15
+
+
+def affine(
+    x: Sequence[tf.Tensor],
+    kernels: Sequence[tf.Tensor],
+    bias: tf.Tensor | None = None,
+    relu: bool = False,
+) -> tf.Tensor:
+    """`x[0] @ kernels[0] + x[1] @ kernels[1] + ... + bias`, with the sums in the widened type."""
+    suits_kernel = (
+        all(each.dtype == tf.float32 and each.shape.rank == 2 for each in x)
+        and all(each.shape.is_fully_defined() for each in kernels)
+        and sum(each.shape.num_elements() for each in kernels) <= _MAX_KERNEL_SIZE
+        and dispatch.stays_on_cpus()
+    )
+    form = dispatch.choose(native.affine, _stock) if suits_kernel else _stock
+    return form(x, kernels, bias, relu)
+
+
+def _stock(
+    x: Sequence[tf.Tensor], kernels: Sequence[tf.Tensor], bias: tf.Tensor | None, relu: bool
+) -> tf.Tensor:
+    terms = [widen(tf.matmul(*factors)) for factors in zip(x, kernels, strict=True)]
+    total = with_bias(functools.reduce(operator.add, terms), bias)
+    return tf.nn.relu(total) if relu else total
+
+
+def with_bias(rows: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:
+    """On a GPU, the gradient of `bias_add` would not be deterministic."""
+    return rows if bias is None else rows + tf.cast(bias, rows.dtype)
