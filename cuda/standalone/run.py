@@ -9,9 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-from parts import Part, run_parts
-
 from build import ROOT, Build, BuildError, find_nvcc
+from parts import Part, run_parts
 
 TESTS = {
     path.stem.removesuffix("_test"): path
