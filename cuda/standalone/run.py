@@ -9,13 +9,13 @@ import sys
 import time
 from pathlib import Path
 
-from build import ROOT, Build, BuildError, find_nvcc
 from parts import Part, run_parts
+from programs import ROOT, Build, BuildError, find_nvcc
 
 TESTS = {
     path.stem.removesuffix("_test"): path
     for path in sorted(ROOT.glob("tests/cc/*_test.cc"))
-    if path.name != "core_test.cc"
+    if path.name not in ("core_test.cc", "affine_test.cc")  # A GPU runs neither.
 }
 # The others have a function of their name in benchmark.py's modules.
 UNTIMED = {"same_bits"}
