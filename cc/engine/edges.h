@@ -83,6 +83,19 @@ Runs GivenRuns(Device& device, const Endpoints& end) {
   return runs;
 }
 
+template <class Device>
+Inbox GroupCheckedEdges(Device& device, const Edges& edges, bool numbered = false) {
+  const Indices senders = edges.from.index;
+  const Groups groups =
+      device.Group(edges.to.index, edges.to.num_nodes, numbered ? Indices{} : senders);
+  if (!numbered) return {groups.runs, groups.values, nullptr};
+  return {
+      groups.runs,
+      Tabulate<uint32_t>(device, edges.size(),
+                         [=] TSO_ON_DEVICE(int64_t e) { return senders.Word(groups.values[e]); }),
+      groups.values};
+}
+
 // Checks the edges, and lists those into each node in their order. The edges' own numbers cost a
 // little more, so they are null unless `numbered`.
 template <class Device>
@@ -96,14 +109,7 @@ Inbox GroupByReceiver(Device& device, const Edges& edges, bool numbered = false)
             numbered ? Words(to.lists.edges) : nullptr};
   }
   CheckEdges(device, edges);
-  const Indices senders = from.index;
-  const Groups groups = device.Group(to.index, to.num_nodes, numbered ? Indices{} : senders);
-  if (!numbered) return {groups.runs, groups.values, nullptr};
-  return {
-      groups.runs,
-      Tabulate<uint32_t>(device, edges.size(),
-                         [=] TSO_ON_DEVICE(int64_t e) { return senders.Word(groups.values[e]); }),
-      groups.values};
+  return GroupCheckedEdges(device, edges, numbered);
 }
 
 template <class Device>

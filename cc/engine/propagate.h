@@ -43,7 +43,10 @@ void SumAndScale(Device& device, const Gather& scaled, const NodeScale<A>* nodes
 template <class A, class Device>
 void Propagate(Device& device, const PropagateArgs& args) {
   const Inbox incoming = GroupByReceiver(device, args.edges);
-  const Inbox inbox = args.transposed ? GroupByReceiver(device, args.edges.Reversed()) : incoming;
+  const bool are_checked = !args.edges.from.grouped() && !args.edges.to.grouped();
+  const Inbox inbox = !args.transposed ? incoming
+                      : are_checked    ? GroupCheckedEdges(device, args.edges.Reversed())
+                                       : GroupByReceiver(device, args.edges.Reversed());
   const NodeScale<A>* nodes = NodeScales<A>(device, incoming, args.self_loops);
   const int64_t rows = args.x.rows, cols = args.x.cols;
   const A* x = args.x.Row<A>(0);

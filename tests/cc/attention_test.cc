@@ -17,6 +17,7 @@ struct AttentionCase {
   int64_t heads, depth, width;
   int present;  // A bit for each optional tensor.
   DType dtype = DType::kFloat64;
+  double slope_tolerance = 1e-5;
 
   bool Has(int tensor) const { return tensor <= kValue || present >> (tensor - kAttention) & 1; }
   int64_t Links() const { return graph.size() + self_loops * graph.num_dst; }
@@ -120,8 +121,8 @@ void CheckAttention(const AttentionCase& c) {
       for (int64_t i = 0; i < out.size(); ++i)
         difference += sign * (result[i] - expected[i]) * grad[i] / (2 * kStep);
     }
-    EXPECT(std::abs(slope - difference) < 1e-5 * scale, "tensor ", t, " has slope ", slope,
-           " and not ", difference);
+    EXPECT(std::abs(slope - difference) < c.slope_tolerance * scale, "tensor ", t, " has slope ",
+           slope, " and not ", difference);
   }
 }
 
@@ -150,14 +151,18 @@ TEST(AttentionMatchesALoopForTheUsualHeads) {
 }
 
 TEST(AttentionWithScalarKeysMatchesALoopOnFourHeadsAtATime) {
+  // The gradient of `attention` is a few numbers, each what is left of terms ten times its size.
+  constexpr double kTolerance = 5e-5;
   const Graph graph = Grouped(WithInDegrees({5, 0, 1, 70, 2}, 6));
   for (int64_t width : {1, 8, 16, 27, 48}) {
     for (int present : {1, 17}) {
-      CheckAttention({graph, width != 8, width == 16 ? 8 : 4, 1, width, present, DType::kFloat32});
+      CheckAttention(
+          {graph, width != 8, width == 16 ? 8 : 4, 1, width, present, DType::kFloat32, kTolerance});
     }
   }
   const Graph hubs = Grouped(WithInDegrees({2100, 1023, 1024}, 3));
-  for (bool loops : {false, true}) CheckAttention({hubs, loops, 4, 1, 3, 17, DType::kFloat32});
+  for (bool loops : {false, true})
+    CheckAttention({hubs, loops, 4, 1, 3, 17, DType::kFloat32, kTolerance});
 }
 
 TEST(AttentionSumsAHubInChunks) {

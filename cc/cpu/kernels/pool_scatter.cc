@@ -146,7 +146,8 @@ class Parcel {
   int64_t ranges() const { return starts_.size() - 2; }
 
   HWY_NOINLINE void Fill(const Slabs<T>& slabs, int64_t begin, int64_t end, uint32_t* buffer) {
-    const uint32_t dim = layout_.dim, block = layout_.block, stride = Stride(layout_);
+    const uint32_t dim = layout_.dim, block = Min(layout_.block, layout_.dim),
+                   stride = Stride(layout_);
     Entry* last = found_;
     uint32_t first_term = 0;
     ForEachId(SlotWindow(slabs.merged.ids, layout_, buffer), begin, end,
