@@ -1,5 +1,6 @@
 """The dense layer inside the convolutions."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -53,7 +54,7 @@ def test_relu_keeps_nan():
 def test_a_layer_uses_it_unless_it_might_run_on_a_gpu(tmp_path):
     layer, x = tso.layers.SAGEConv(4, activation="relu"), tf.ones([3, 2])
     graph = tso.Graph([0], [1], 3)
-    ops = forms.op_types(tf.function(lambda x: layer(x, graph)).get_concrete_function(x))
+    ops = forms.op_types(tf.function(lambda x: layer(x, graph)).get_concrete_function(x).graph)
     assert ("Tso>Affine" in ops) == dispatch.stays_on_cpus() == ("MatMul" not in ops)
 
     module = tf.Module()
@@ -61,3 +62,14 @@ def test_a_layer_uses_it_unless_it_might_run_on_a_gpu(tmp_path):
     module.serve = tf.function(lambda x: layer(x, graph), [tf.TensorSpec([3, 2])])
     tf.saved_model.save(module, tmp_path)
     assert b"Tso>Affine" not in (tmp_path / "saved_model.pb").read_bytes()
+
+    inputs = [keras.Input([2]), tso.Graph.keras_input()]
+    tso.export(keras.Model(inputs, layer(*inputs)), tmp_path)
+    assert b"Tso>Affine" not in (tmp_path / "saved_model.pb").read_bytes()
+
+
+def test_rows_of_another_width_are_refused_as_they_are_traced():
+    layer, graph = tso.layers.GCNConv(4), tso.Graph([0], [1], 3)
+    layer(tf.ones([3, 2]), graph)
+    with pytest.raises(ValueError, match="Dimensions must be equal"):
+        tf.function(lambda x: layer(x, graph)).get_concrete_function(tf.TensorSpec([3, 7]))

@@ -248,3 +248,11 @@ def test_a_built_convolution_takes_features_of_unknown_rank(rng, cls):
     layer, x = cls(2), tf.constant(rng.normal(size=(NODES, 3)), tf.float32)
     expected = to_numpy(layer(x, SRC, DST))
     assert_close(traced(lambda x: layer(x, SRC, DST), x, known_rank=False), expected)
+
+
+def test_a_hub_does_not_overflow_float16_before_the_product():
+    leaves = 20_000
+    layer = GCNConv(4, kernel_initializer=keras.initializers.Constant(0.01), dtype="mixed_float16")
+    star = tso.Graph(np.arange(1, leaves + 1), np.zeros(leaves, np.int64), leaves + 1)
+    hub = layer(tf.fill([leaves + 1, 2], 1000.0), star)[0]
+    np.testing.assert_allclose(hub, 20 * leaves / np.sqrt(leaves + 1), rtol=2e-3)

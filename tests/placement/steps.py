@@ -22,16 +22,18 @@ class Step(NamedTuple):
     make: object
     inputs: list
     keywords: dict = {}  # noqa: RUF012
+    flags: dict = {}  # noqa: RUF012
 
     def traced(self, optimizer=None):
         layer, optimizer = self.make(), optimizer or tso.optimizers.Adam()
 
         def loss_of(inputs, keywords):
             inputs = [tso.as_graph(each) if isinstance(each, list) else each for each in inputs]
-            rows = [each for each in tf.nest.flatten([inputs, keywords]) if each.dtype.is_floating]
+            given = tf.nest.flatten([inputs, keywords], expand_composites=True)
+            rows = [each for each in given if each.dtype.is_floating]
             with tf.GradientTape() as tape:
                 tape.watch(rows)
-                outputs = tf.nest.flatten(layer(*inputs, **keywords, training=True))
+                outputs = tf.nest.flatten(layer(*inputs, **keywords, **self.flags, training=True))
                 loss = sum(tf.reduce_sum(tf.cast(each, tf.float32) ** 2) for each in outputs)
             of_rows, of_weights = tape.gradient(loss, [rows, layer.trainable_weights])
             if of_weights:
@@ -89,6 +91,9 @@ ON_A_GRAPH = {
         lambda: layers.GINConv(keras.layers.Dense(4), train_epsilon=True), [ROWS, GRAPH]
     ),
     "GATConv": Step(lambda: layers.GATConv(4, 2, dropout=0.5), [ROWS, GRAPH]),
+    "GATConv weights": Step(
+        lambda: layers.GATConv(4, 2), [ROWS, GRAPH], flags={"return_attention": True}
+    ),
     "GATv2Conv": Step(lambda: layers.GATv2Conv(4, 2), [ROWS, GRAPH], {"edge_features": ROWS}),
     "TransformerConv": Step(
         lambda: layers.TransformerConv(4, 2), [ROWS, GRAPH], {"edge_features": ROWS}
@@ -105,6 +110,7 @@ ON_A_GRAPH = {
 
 OTHERS = {
     "GCNConv lists": Step(lambda: layers.GCNConv(4), [ROWS, LIST, LIST]),
+    "GCNConv sparse": Step(lambda: layers.GCNConv(4), [tf.SparseTensorSpec([None, 8]), LIST, LIST]),
     "GATConv lists": Step(lambda: layers.GATConv(4, 2), [ROWS, LIST, LIST]),
     "EdgeSoftmax lists": Step(layers.EdgeSoftmax, [ROWS, LIST]),
     "GraphPool": Step(layers.GraphPool, [ROWS, LIST]),

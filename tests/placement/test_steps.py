@@ -27,6 +27,7 @@ WAITS = {
     "EmbeddingBag shards": {"Reshape"},
     "EmbeddingCollection dynamic": {"If"},
     "GCNConv weighted": CHECK,
+    "GCNConv sparse": CHECK | {"Tso>GroupEdges", "Tso>SendUeRecv"},
     "RGCNConv": CHECK | {"Unique"},
     "EdgeSoftmax lists": CHECK | {"Tso>EdgeSoftmax"},
     "GraphPool": CHECK,

@@ -15,6 +15,7 @@ from tf_sparse_ops._src.library import build_info
 
 _Form = TypeVar("_Form")
 _ASKED_FOR = ContextVar("portable", default=False)
+_FOR_ANY_DEVICE = ContextVar("for_any_device", default=False)
 _WARNED_OF: set[str] = set()
 
 
@@ -56,10 +57,20 @@ def choose(native: _Form, portable: _Form, *, reading: Iterable[object] = ()) ->
     return native
 
 
+@contextlib.contextmanager
+def for_any_device() -> Iterator[None]:
+    """For a trace that will be saved later."""
+    token = _FOR_ANY_DEVICE.set(True)
+    try:
+        yield
+    finally:
+        _FOR_ANY_DEVICE.reset(token)
+
+
 def stays_on_cpus() -> bool:
     """Whether what is traced now will meet no other device. A SavedModel may meet any."""
     kinds = {device.device_type for device in tf.config.list_logical_devices()}
-    return kinds == {"CPU"} and not is_being_saved()
+    return kinds == {"CPU"} and not (is_being_saved() or _FOR_ANY_DEVICE.get())
 
 
 @functools.cache

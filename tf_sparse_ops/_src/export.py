@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -13,7 +12,7 @@ import tensorflow as tf
 
 from tf_sparse_ops._src import requests
 from tf_sparse_ops._src.compat import execute_fn_for_device, is_trackable
-from tf_sparse_ops._src.dispatch import portable
+from tf_sparse_ops._src.dispatch import for_any_device, portable
 from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.stock.deferred import deferring
 
@@ -62,7 +61,7 @@ def export(
     inputs = requests.inputs_of(given, graphs_as_edges=True)
     requests.require_distinct_names(inputs)
     specs = _specs_of(model, given)
-    with contextlib.nullcontext() if kernels else portable():
+    with for_any_device() if kernels else portable():
         # A server's session would keep the choice between two forms as a call, which takes time.
         serve, fastest = [_traced(model, specs)] * 2 if kernels else _portable_forms(model, specs)
         _write(model, path, serve, requests.with_dense_inputs(fastest, specs, inputs))

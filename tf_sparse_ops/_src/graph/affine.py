@@ -8,7 +8,10 @@ import tensorflow as tf
 
 from tf_sparse_ops._src import dispatch
 from tf_sparse_ops._src.graph.native import affine as native
-from tf_sparse_ops._src.tensors import widen
+from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
+from tf_sparse_ops._src.graph.specs import Edges
+from tf_sparse_ops._src.stock.checks import require
+from tf_sparse_ops._src.tensors import num_rows, widen
 
 # Larger kernels leave the cache, and need the blocking that TensorFlow's product has.
 _MAX_KERNEL_SIZE = 2**15
@@ -24,6 +27,7 @@ def affine(
     suits_kernel = (
         all(each.dtype == tf.float32 and each.shape.rank == 2 for each in x)
         and all(each.shape.is_fully_defined() for each in kernels)
+        and [each.shape[1] for each in x] == [each.shape[0] for each in kernels]
         and sum(each.shape.num_elements() for each in kernels) <= _MAX_KERNEL_SIZE
         and dispatch.stays_on_cpus()
     )
@@ -37,6 +41,20 @@ def _stock(
     terms = [widen(tf.matmul(*factors)) for factors in zip(x, kernels, strict=True)]
     total = with_bias(functools.reduce(operator.add, terms), bias)
     return tf.nn.relu(total) if relu else total
+
+
+def sparse_product(x: tf.SparseTensor, kernel: tf.Tensor) -> tf.Tensor:
+    product = dispatch.choose(_as_messages, tf.sparse.sparse_dense_matmul)
+    return product(tf.cast(x, kernel.dtype), kernel)
+
+
+def _as_messages(x: tf.SparseTensor, kernel: tf.Tensor) -> tf.Tensor:
+    """Each value sends a row of the kernel. On a GPU, the stock product would sum in any order."""
+    width, wanted = x.shape[1] or x.dense_shape[1], kernel.shape[0]
+    message = f"`x` must have {wanted} columns, but has {{width}}"
+    with require(width == wanted, message, width=width):
+        edges = Edges(x.indices[:, 1], [], x.indices[:, 0], [])
+    return send_ue_along(edges, kernel, x.values, "mul", out_size=num_rows(x))
 
 
 def with_bias(rows: tf.Tensor, bias: tf.Tensor | None) -> tf.Tensor:

@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.graph.affine import affine, with_bias
+from tf_sparse_ops._src.graph.affine import affine, sparse_product, with_bias
 from tf_sparse_ops._src.graph.layers.graph_layer import GraphLayer
 from tf_sparse_ops._src.graph.layers.nodes import is_pair, signals_first
 from tf_sparse_ops._src.kernel_layer import KernelLayer, weight_config
@@ -119,8 +119,7 @@ class Convolution(GraphLayer, KernelLayer):
     ) -> tf.Tensor:
         if not isinstance(x, tf.SparseTensor):
             return self._affine([x], [kernel], bias)
-        factor = widen(tf.cast(kernel, self.variable_dtype))  # It would sum halves as halves.
-        return with_bias(tf.sparse.sparse_dense_matmul(tf.cast(x, factor.dtype), factor), bias)
+        return with_bias(sparse_product(x, widen(tf.cast(kernel, self.variable_dtype))), bias)
 
     def _affine(
         self,

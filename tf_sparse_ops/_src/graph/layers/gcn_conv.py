@@ -81,7 +81,8 @@ class GCNConv(Convolution):
             return propagate(nodes, rows, edge_weight, self.normalize, self.add_self_loops)
 
         # The narrower side travels. If neither is, `x` does, since it may need no gradient.
-        if self.units < self.kernel.shape[0] or isinstance(nodes.src, tf.SparseTensor):
+        is_wide = self.units < self.kernel.shape[0] or isinstance(nodes.src, tf.SparseTensor)
+        if is_wide or self.compute_dtype == "float16":  # A hub's sum of `x` could overflow that.
             return self._finish(aggregate(self._project(nodes.src, self.kernel)))
         gathered = aggregate(widen(tf.cast(nodes.src, self.variable_dtype)))
         return self._project_and_finish([gathered], [self.kernel])

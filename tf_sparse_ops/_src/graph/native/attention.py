@@ -9,6 +9,7 @@ from tf_sparse_ops._src.gradients import Gradients, gradient_of
 from tf_sparse_ops._src.graph import formulas
 from tf_sparse_ops._src.graph.native.edge_softmax import edge_softmax
 from tf_sparse_ops._src.graph.native.edges import edges_of
+from tf_sparse_ops._src.graph.native.messages import send_ue_recv
 from tf_sparse_ops._src.graph.native.send_recv import summed
 from tf_sparse_ops._src.graph.specs import Attention, Edges
 from tf_sparse_ops._src.library import raw_ops
@@ -54,14 +55,22 @@ def _or_zeros(grads: Sequence[tf.Tensor | None], like: Sequence[tf.Tensor]) -> l
     return [tf.zeros_like(x) if grad is None else grad for grad, x in zip(grads, like, strict=True)]
 
 
+def _sums_of_links(
+    edges: Edges, terms: tf.Tensor, inputs: Attention, self_loops: bool
+) -> tf.Tensor:
+    """At each destination, through the groups that the edges have already."""
+    count, size = num_rows(edges.dst_index), num_rows(inputs.query)
+    ones = tf.ones(tf.shape(inputs.value)[:2], terms.dtype)[..., None]
+    sums = send_ue_recv(edges, ones, "mul", terms[:count], size, "sum", False)[..., 0]
+    return sums + terms[count:] if self_loops else sums
+
+
 @gradient_of("Tso>GraphAttention")
 def _attention_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> Gradients:
     (edges, inputs, self_loops), (output, log_sums, shares) = _call_of(op), op.outputs
     (grad,), of_shares = _or_zeros(upstream[:1], [output]), []
     if op.get_attr("with_shares") and upstream[2] is not None:
-        size = num_rows(output)
-        dst = formulas.with_loops(edges.dst_index, size if self_loops else 0)
-        of_shares = [upstream[2], _UNFUSED.sums(shares * upstream[2], dst, size)]
+        of_shares = [upstream[2], _sums_of_links(edges, shares * upstream[2], inputs, self_loops)]
     grads = raw_ops.tso_graph_attention_grad(
         output=output,
         log_sums=log_sums,
