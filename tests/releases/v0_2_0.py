@@ -1,4 +1,4 @@
-"""The model for tests/saved/0.2.0. It may change until those files are written."""
+"""The model in tests/saved/0.2.0. Checkpoints hold no model, so this file never changes."""
 
 import keras
 
@@ -8,6 +8,13 @@ from tf_sparse_ops import layers, optimizers
 
 INPUTS, LABELS = v0_1_0.INPUTS, v0_1_0.LABELS
 checkpoint_of = tso.checkpoint
+
+
+def packed(ids, mode):
+    bag = layers.EmbeddingBag(6, 3, name=mode, trainable=False)
+    bag.build(ids.shape)
+    bag.quantize(mode)
+    return bag(ids)
 
 
 def model():
@@ -29,7 +36,8 @@ def model():
     }
     found = layers.EmbeddingCollection(tables, features)(columns | {"all": ids})
     last = keras.layers.SimpleRNN(1, unroll=True)(found.pop("all"))
-    joined = keras.layers.Concatenate()([keras.layers.Flatten()(named), last, *found.values()])
+    parts = keras.layers.Flatten()(named), last, packed(ids, "int8"), packed(ids, "int4")
+    joined = keras.layers.Concatenate()([*parts, *found.values()])
     edges = _, dst = older.inputs[1:]
     x = layers.GINConv(keras.layers.Dense(2), train_epsilon=True)(joined, *edges)
     x = layers.GATv2Conv(1, 2, dropout=0.25)(x, *edges, edge_features=x)
