@@ -10,6 +10,7 @@ from typing import TypeVar
 import tensorflow as tf
 
 from tf_sparse_ops._src.compat import is_being_saved, is_traced_for_xla, local_copy
+from tf_sparse_ops._src.contexts import set_to
 from tf_sparse_ops._src.keras_xla import warn_if_keras_chose_xla
 from tf_sparse_ops._src.library import build_info
 
@@ -32,11 +33,8 @@ def portable() -> Iterator[None]:
     Returns:
         A context manager.
     """
-    token = _ASKED_FOR.set(True)
-    try:
+    with set_to(_ASKED_FOR, True):
         yield
-    finally:
-        _ASKED_FOR.reset(token)
 
 
 def choose(native: _Form, portable: _Form, *, reading: Iterable[object] = ()) -> _Form:
@@ -57,14 +55,9 @@ def choose(native: _Form, portable: _Form, *, reading: Iterable[object] = ()) ->
     return native
 
 
-@contextlib.contextmanager
-def for_any_device() -> Iterator[None]:
+def for_any_device() -> contextlib.AbstractContextManager[None]:
     """For a trace that will be saved later."""
-    token = _FOR_ANY_DEVICE.set(True)
-    try:
-        yield
-    finally:
-        _FOR_ANY_DEVICE.reset(token)
+    return set_to(_FOR_ANY_DEVICE, True)
 
 
 def stays_on_cpus() -> bool:

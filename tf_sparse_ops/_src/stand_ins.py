@@ -1,24 +1,19 @@
 """To load or export a subclassed model, Keras traces it on floats, whatever it was built with."""
 
-import contextlib
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 import tensorflow as tf
 
 from tf_sparse_ops._src.compat import in_symbolic_scope, is_being_saved
+from tf_sparse_ops._src.contexts import set_to
 
 _TYPES_ARE_THE_USERS = ContextVar("types_are_the_users", default=False)
 
 
-@contextlib.contextmanager
-def users_own_types() -> Iterator[None]:
+def users_own_types() -> AbstractContextManager[None]:
     """For the trace of a functional model, whose inputs have the types that it will get."""
-    token = _TYPES_ARE_THE_USERS.set(True)
-    try:
-        yield
-    finally:
-        _TYPES_ARE_THE_USERS.reset(token)
+    return set_to(_TYPES_ARE_THE_USERS, True)
 
 
 def may_stand_in(tensor: tf.Tensor) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_sparse_ops._src.compat import is_traced_for_xla
+from tf_sparse_ops._src.contexts import set_to
 
 _Pieces = Sequence[tf.Tensor]
 
@@ -48,7 +49,7 @@ class Checks:
         if not verdicts:
             return outputs
         fine = tf.reduce_all(verdicts) if len(verdicts) > 1 else verdicts[0]
-        with _set(None):
+        with set_to(_OPEN, None):
             done = tf.cond(fine, lambda: tf.constant(True), lambda: self._explain_in_one_op(fine))
         with tf.control_dependencies([done]):
             return tf.nest.map_structure(
@@ -82,19 +83,10 @@ _OPEN: ContextVar[Checks | None] = ContextVar("deferred_checks", default=None)
 
 
 @contextlib.contextmanager
-def _set(checks: Checks | None) -> Iterator[None]:
-    token = _OPEN.set(checks)
-    try:
-        yield
-    finally:
-        _OPEN.reset(token)
-
-
-@contextlib.contextmanager
 def deferring() -> Iterator[Checks]:
     """For a graph that only a CPU will run, never XLA. Its outputs must be `confirmed`."""
     checks = Checks(tf.compat.v1.get_default_graph())
-    with _set(checks):
+    with set_to(_OPEN, checks):
         yield checks
 
 
