@@ -4,6 +4,7 @@ from typing import Any, TypeVar, Unpack
 
 import keras
 
+from tf_sparse_ops._src import stores
 from tf_sparse_ops._src.compat import LayerWithHiddenState
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.keras_xla import note_consent
@@ -67,7 +68,7 @@ class SeededLayer(KernelLayer, LayerWithHiddenState):
             store[name] = state
 
     def load_own_variables(self, store: Any) -> None:
-        saved = {name: store[name] for name in store.keys()}  # noqa: SIM118
+        saved = stores.entries_of(store)
         state = saved.pop("seed_state", None)
         super().load_own_variables(saved)
         # Weights may move between layers with and without dropout.

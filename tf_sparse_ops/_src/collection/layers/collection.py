@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from tf_sparse_ops._src import arguments, compat
+from tf_sparse_ops._src import arguments, compat, stores
 from tf_sparse_ops._src.collection.layers import config as configs
 from tf_sparse_ops._src.collection.layers import inputs as reading
 from tf_sparse_ops._src.collection.layers.config import Feature, Table
@@ -290,18 +290,14 @@ class EmbeddingCollection(PackingLayer, compat.LayerWithHiddenState):
 
     def save_own_variables(self, store: Any) -> None:
         if self._parts.stored:
-            store[ORDER_KEY] = np.frombuffer(
-                self._python_state()[ORDER_KEY].serialize().encode(), np.uint8
-            )
+            store[ORDER_KEY] = stores.from_text(self._python_state()[ORDER_KEY].serialize())
         for name, variable in self._hidden_state().items():
             store[name] = variable
         self._save_packing(store)
 
     def load_own_variables(self, store: Any) -> None:
         if ORDER_KEY in store.keys():  # noqa: SIM118
-            self._python_state()[ORDER_KEY].deserialize(
-                np.asarray(store[ORDER_KEY]).tobytes().decode()
-            )
+            self._python_state()[ORDER_KEY].deserialize(stores.to_text(store[ORDER_KEY]))
         if self.built or len(store.keys()):
             load_tables(self._built().stored.values(), self._load_packing(store))
 

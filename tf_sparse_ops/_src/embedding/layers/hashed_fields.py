@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, Unpack
 
-import numpy as np
 import tensorflow as tf
 
+from tf_sparse_ops._src import stores
 from tf_sparse_ops._src.embedding.hashed_bag import checked_hash
 from tf_sparse_ops._src.embedding.hashed_fields import hashed_fields
 from tf_sparse_ops._src.embedding.layers.field_keys import FieldKeys
@@ -123,10 +123,10 @@ class HashedFields(TableLayer):
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
-        store["keys"] = np.frombuffer(self._keys.saved().encode(), np.uint8)
+        store["keys"] = stores.from_text(self._keys.saved())
 
     def load_own_variables(self, store: Any) -> None:
-        saved = {name: store[name] for name in store.keys()}  # noqa: SIM118
+        saved = stores.entries_of(store)
         keys = saved.pop("keys", None)
         super().load_own_variables(saved)
-        self._keys.load(None if keys is None else np.asarray(keys).tobytes().decode())
+        self._keys.load(None if keys is None else stores.to_text(keys))

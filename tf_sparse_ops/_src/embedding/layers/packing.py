@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_sparse_ops._src import compat
+from tf_sparse_ops._src import compat, stores
 from tf_sparse_ops._src.embedding.embedding_bag import embedding_bag
 from tf_sparse_ops._src.embedding.quantized import quantize_table
 from tf_sparse_ops._src.embedding.specs import Packing
@@ -63,7 +63,7 @@ class PackingLayer(KernelLayer, compat.LayerWithOwnQuantization):
 
     def _load_packing(self, store: Any) -> dict[str, Any]:
         """Returns the rest. A subclassed model makes its layers anew, so they learn of it here."""
-        saved = {name: store[name] for name in store.keys()}  # noqa: SIM118
+        saved = stores.entries_of(store)
         bits = int(np.asarray(saved.pop("bits", 0)))
         if not saved or not self.built or bits == self._bits:
             return saved
