@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from python.examples import click_model, criteo
 from tests.models import cluster_task
-from tests.support import assert_close, run_python
+from tests.support import assert_close
 from tests.support.local_cluster import MIRRORED_WORKERS, PARAMETER_SERVERS, local_cluster
+from tests.support.processes import run_python
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,8 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import normal, run_python, value_and_gradients
+from tests.support import normal, value_and_gradients
+from tests.support.processes import run_python
 
 
 def results():

@@ -9,7 +9,8 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_close, int_input, invalid, raises, run_python, to_numpy
+from tests.support import assert_close, int_input, invalid, raises, to_numpy
+from tests.support.processes import run_python
 from tf_sparse_ops import layers
 
 SERVER = """

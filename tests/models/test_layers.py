@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_equal, int_input, raises, run_python, to_numpy
+from tests.support import assert_equal, int_input, raises, to_numpy
+from tests.support.processes import run_python
 from tf_sparse_ops.layers import HashedEmbeddingBag, RankAttention, SendRecv, StochasticCast
 
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels, op_callbacks
 
 import tf_sparse_ops as tso
-from tests.support import run_python
+from tests.support.processes import run_python
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops.check import _report
 

@@ -9,7 +9,8 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import ROOT, run_python
+from tests.support import ROOT
+from tests.support.processes import run_python
 
 
 def test_build_info_describes_this_build():

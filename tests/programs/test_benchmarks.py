@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from python.benchmarks.measure import SparseRows, measure
-from tests.support import run_python
+from tests.support.processes import run_python
 
 
 @pytest.mark.slow

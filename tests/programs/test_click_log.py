@@ -11,7 +11,8 @@ import pytest
 
 from python.examples import criteo
 from python.examples.program import DataError
-from tests.support import raises, run_python
+from tests.support import raises
+from tests.support.processes import run_python
 
 LINE = "\t".join(["1", "3", "", "-1", *["0"] * 10, "68fd1e64", "", *["0a"] * 24])
 # The last line ends in an empty field, which is no trailing tab.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from python.examples import labelled_graph
-from tests.support import run_example
+from tests.support.processes import run_example
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support import run_example
+from tests.support.processes import run_example
 
 pytestmark = pytest.mark.slow
 

@@ -3,10 +3,7 @@
 import contextlib
 import inspect
 import json
-import os
 import re
-import subprocess
-import sys
 import warnings
 from pathlib import Path
 
@@ -172,22 +169,6 @@ def assert_config_round_trips(cls, *args, **kwargs):
     assert not copy.supports_jit
 
 
-def child_environment(**changes):
-    return os.environ | {"PYTHONPATH": str(ROOT)} | changes
-
-
-def run_python(*args, check=True, **environment):
-    result = subprocess.run(
-        [sys.executable, *map(str, args)],
-        env=child_environment(**environment),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert not check or result.returncode == 0, result.stderr
-    return result
-
-
 def recorded_cases(path, prefix):
     """The cases of an archive whose keys are CASE/ARRAY."""
     cases = {}
@@ -197,12 +178,3 @@ def recorded_cases(path, prefix):
             if case.startswith(prefix):
                 cases.setdefault(case, {})[array] = archive[key]
     return cases
-
-
-def run_example(example, *args):
-    """What the program printed, and the scores in that."""
-    out = run_python("-m", f"python.examples.{example}", *args).stdout
-    return out, [
-        float(score)
-        for score in re.findall(r"(?:AUC|RMSE|MRR|  accuracy|seeds:|at 10:) ([\d.]+)", out)
-    ]

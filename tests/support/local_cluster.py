@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support import child_environment
+from tests.support.processes import child_environment
 
 MIRRORED_WORKERS = {"worker": 2}
 PARAMETER_SERVERS = {"chief": 1, "worker": 2, "ps": 2}
