@@ -10,7 +10,15 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_close, assert_equal, int_input, raises, to_numpy, warns_once
+from tests.support import (
+    assert_close,
+    assert_equal,
+    int_input,
+    raises,
+    reloaded,
+    to_numpy,
+    warns_once,
+)
 from tf_sparse_ops import Feature, Table, optimizers
 from tf_sparse_ops.layers import EmbeddingCollection
 
@@ -144,8 +152,7 @@ def test_everything_together_fits_resumes_and_serves(rng, tmp_path, policy):
     assert losses[-1] < 0.2 * losses[0]
     assert_equal(model.get_layer("embed").get_table("frozen"), frozen)
 
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded = reloaded(model, tmp_path)
     tso.export_portable(model, tmp_path / "served")
     served = tf.saved_model.load(tmp_path / "served")
     later, later_labels = batch_for_two_towers(rng)
@@ -282,8 +289,7 @@ def test_replicas_give_the_rows_and_weights_of_one_device(rng, strategy, tmp_pat
         assert evict.freed > 0
     for actual, expected in zip(mirrored.weights, single.weights, strict=True):
         np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-6 * ("float" in actual.dtype))
-    mirrored.save(tmp_path / "model.keras")
-    assert_equal(keras.saving.load_model(tmp_path / "model.keras")(inputs), mirrored(inputs))
+    assert_equal(reloaded(mirrored, tmp_path)(inputs), mirrored(inputs))
 
 
 @pytest.mark.slow

@@ -7,7 +7,15 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_close, assert_equal, int_input, raises, to_numpy, warns_once
+from tests.support import (
+    assert_close,
+    assert_equal,
+    int_input,
+    raises,
+    reloaded,
+    to_numpy,
+    warns_once,
+)
 from tf_sparse_ops.layers import HashedFields
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -37,14 +45,12 @@ def test_the_order_of_keys_that_are_numbers_survives_a_file_and_a_config(tmp_pat
     model, features = functional(keys), dict(zip(keys, COLUMNS, strict=True))
     expected = to_numpy(model(COLUMNS))
     assert_equal(model.layers[-1]([features[each] for each in sorted(keys)]), expected)
-    model.save(tmp_path / "model.keras")
-    assert_equal(keras.saving.load_model(tmp_path / "model.keras")(COLUMNS), expected)
+    assert_equal(reloaded(model, tmp_path)(COLUMNS), expected)
     (copy := keras.models.model_from_json(model.to_json())).set_weights(model.get_weights())
     assert_equal(copy(COLUMNS), expected)
 
     expected = to_numpy((model := WithNumberedFields())(features))
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded = reloaded(model, tmp_path)
     assert_equal(loaded({str(name): ids for name, ids in features.items()}), expected)
     assert_equal(loaded(features), expected)
 

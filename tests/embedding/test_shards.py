@@ -16,6 +16,7 @@ from tests.support import (
     invalid,
     normal,
     raises,
+    reloaded,
     static_shapes,
     to_numpy,
     traced,
@@ -171,8 +172,7 @@ def test_a_layer_trains_as_it_would_whole_and_is_saved(rng, tmp_path, make):
     assert [weight.shape[0] for weight in sharded.weights] == [16, 17, 17]
     assert sharded.weights[2].path.endswith("/shard_2/embeddings")
     assert_close(joined(sharded.weights), to_numpy(whole.weights[0]))
-    sharded.save(tmp_path / "model.keras")
-    assert_equal(keras.saving.load_model(tmp_path / "model.keras")(ids), sharded(ids))
+    assert_equal(reloaded(sharded, tmp_path)(ids), sharded(ids))
 
 
 @pytest.mark.parametrize("seed", [None, 1])

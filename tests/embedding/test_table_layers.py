@@ -13,6 +13,7 @@ from tests.support import (
     int_input,
     normal,
     raises,
+    reloaded,
     to_numpy,
     traced,
     warns_once,
@@ -96,8 +97,7 @@ def test_a_functional_model_fits_saves_and_loads(tmp_path, policy):
     assert model.fit(data, epochs=2, shuffle=False, verbose=0).history["loss"][-1] < 0.01
     assert {weight.dtype for weight in model.weights} == {"float32"}
 
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded = reloaded(model, tmp_path)
     assert_equal(loaded(mixed_features()), to_numpy(model(mixed_features())))
 
 

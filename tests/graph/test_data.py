@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_close, assert_equal, int_input, invalid, raises, to_numpy
+from tests.support import assert_close, assert_equal, int_input, invalid, raises, reloaded, to_numpy
 from tf_sparse_ops import layers
 
 
@@ -142,8 +142,7 @@ def test_one_model_trains_on_samples_and_predicts_on_the_whole_graph(rng, tmp_pa
     whole = to_numpy(model((x, (graph, graph))))
     in_full = tso.data.sample_batches(graph, x, None, seeds, [-1, -1], 8)
     assert_close(tf.constant(model.predict(in_full, verbose=0)), whole[seeds])
-    model.save(tmp_path / "model.keras")
-    assert_equal(keras.saving.load_model(tmp_path / "model.keras")((x, (graph, graph))), whole)
+    assert_equal(reloaded(model, tmp_path)((x, (graph, graph))), whole)
 
 
 def test_bad_input_is_named_at_once():

@@ -14,6 +14,7 @@ from tests.support import (
     assert_equal,
     int_input,
     raises,
+    reloaded,
     taped,
     to_numpy,
     traced,
@@ -174,8 +175,7 @@ def test_a_functional_model_fits_saves_and_loads(rng, tmp_path, policy, grouped)
     assert model.evaluate(data, verbose=0) < 0.1 * labels.var()
     assert {weight.dtype for weight in model.weights} == {"float32"}
 
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded = reloaded(model, tmp_path)
     assert_equal(loaded(inputs), to_numpy(model(inputs)))
     assert loaded.predict(data, verbose=0).shape == (NODES, 1)
 
@@ -197,8 +197,7 @@ def test_a_subclassed_model_takes_a_graph(rng, tmp_path):
     model.fit(
         tf.data.Dataset.from_tensors((inputs, rng.normal(size=NODES))), shuffle=False, verbose=0
     )
-    model.save(tmp_path / "model.keras")
-    assert_equal(keras.saving.load_model(tmp_path / "model.keras")(inputs), model(inputs))
+    assert_equal(reloaded(model, tmp_path)(inputs), model(inputs))
 
 
 def test_configs_round_trip():

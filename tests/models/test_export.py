@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_close, int_input, invalid, raises, to_numpy
+from tests.support import assert_close, int_input, invalid, raises, reloaded, to_numpy
 from tests.support.processes import run_python
 from tf_sparse_ops import layers
 
@@ -132,8 +132,7 @@ def test_every_form_of_input_is_served_in_a_fresh_process(tmp_path, kernels):
 
 def test_a_reloaded_model_takes_a_graph_as_its_edges_and_names_a_bad_one(tmp_path):
     model, _, inputs, request = functional_graph()
-    model.save(tmp_path / "model.keras")
-    tso.export(keras.saving.load_model(tmp_path / "model.keras"), tmp_path / "served")
+    tso.export(reloaded(model, tmp_path), tmp_path / "served")
     served, expected = tf.saved_model.load(tmp_path / "served"), to_numpy(model(*inputs))
     signature, request = (
         served.signatures["serving_default"],

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_equal, int_input, raises, to_numpy
+from tests.support import assert_equal, int_input, raises, reloaded, to_numpy
 from tests.support.processes import run_python
 from tf_sparse_ops.layers import HashedEmbeddingBag, RankAttention, SendRecv, StochasticCast
 
@@ -41,8 +41,7 @@ def test_a_functional_model_fits_saves_and_loads(rng, tmp_path, policy):
     ).history["loss"]
     assert losses[-1] < 0.1 * np.var(labels)
 
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded = reloaded(model, tmp_path)
     assert_equal(loaded(inputs), to_numpy(model(inputs)))
     for actual, expected in zip(loaded.optimizer.variables, model.optimizer.variables, strict=True):
         assert_equal(actual, to_numpy(expected))
@@ -66,8 +65,7 @@ def test_a_subclassed_model_loads_whole_and_still_refuses_float_ids(rng, tmp_pat
     model, (inputs, labels) = Subclassed(), batch_for_every_layer(rng)
     model.compile(tso.optimizers.Ftrl(0.1), "mse")
     model.train_on_batch(inputs, labels)
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded = reloaded(model, tmp_path)
     assert len(loaded.weights) == 4
     for actual, expected in zip(
         loaded.weights + loaded.optimizer.variables,

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from tests.optim import reference
-from tests.support import assert_close, assert_equal, to_numpy
+from tests.support import assert_close, assert_equal, reloaded, to_numpy
 from tf_sparse_ops import layers
 from tf_sparse_ops.optimizers import Adagrad, Adam, Ftrl, LossScaleOptimizer, RowwiseAdagrad, Split
 
@@ -62,8 +62,7 @@ def test_fit_equals_one_device(rng, tmp_path, strategy, make_optimizer):
     assert_copies_agree(strategy, mirrored.weights + mirrored.optimizer.variables)
     assert_equal(mirrored.get_layer("plain").embeddings[1].numpy()[5:], unused_rows)
 
-    mirrored.save(tmp_path / "model.keras")
-    assert_equal(keras.saving.load_model(tmp_path / "model.keras")(ids), mirrored(ids))
+    assert_equal(reloaded(mirrored, tmp_path)(ids), mirrored(ids))
     tso.checkpoint(single).restore(tso.checkpoint(mirrored).save(tmp_path / "c")).assert_consumed()
     assert_equal(single(ids), mirrored(ids))
 

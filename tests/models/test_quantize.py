@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from tests.embedding import reference
-from tests.support import assert_close, assert_equal, int_input, raises
+from tests.support import assert_close, assert_equal, int_input, raises, reloaded
 from tf_sparse_ops import layers
 
 pytestmark = pytest.mark.filterwarnings("ignore:`model.quantize\\(\\)`")
@@ -156,8 +156,7 @@ def test_a_trained_model_predicts_saves_loads_and_exports(make, mode, tmp_path):
     assert 0 < np.abs(after - before).max() < (0.01 if mode == "int8" else 0.1)
     assert np.isfinite(model.test_on_batch(IDS, LABELS))
 
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded = reloaded(model, tmp_path)
     assert_equal(loaded.predict_on_batch(IDS), after)
 
     fresh = make()

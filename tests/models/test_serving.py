@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_close, invalid, raises, to_numpy
+from tests.support import assert_close, invalid, raises, reloaded, to_numpy
 from tests.support.processes import run_python
 from tf_sparse_ops import layers
 
@@ -118,8 +118,7 @@ def test_a_served_model_names_a_bad_id_and_has_gradients(tmp_path):
 def test_unnamed_inputs_keep_their_request_names_when_reloaded(tmp_path, pack, names):
     first, second = keras.Input([1]), keras.Input([1], name="item")
     model = keras.Model(pack(first, second), keras.layers.Add()([first, second]))
-    model.save(tmp_path / "model.keras")
-    for each in model, keras.saving.load_model(tmp_path / "model.keras"):
+    for each in model, reloaded(model, tmp_path):
         tso.export_portable(each, tmp_path / "served")
         signature = tf.saved_model.load(tmp_path / "served").signatures["serving_default"]
         assert sorted(signature.structured_input_signature[1]) == names

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_equal, invalid, raises
+from tests.support import assert_equal, invalid, raises, reloaded
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 IDS = np.array([[1, 2], [3, 3], [0, 1], [2, 0]])
@@ -46,8 +46,7 @@ class User(keras.Model):
 @pytest.mark.parametrize("use", USES)
 def test_its_weights_are_loaded(tmp_path, use):
     expected = (model := User(use))(IDS)
-    model.save(tmp_path / "model.keras")
-    assert_equal(keras.saving.load_model(tmp_path / "model.keras")(IDS), expected)
+    assert_equal(reloaded(model, tmp_path)(IDS), expected)
 
 
 def test_it_is_saved_as_a_saved_model_which_refuses_floats_that_lose_ids(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import WIDTHS, assert_equal, invalid, raises, to_numpy
+from tests.support import WIDTHS, assert_equal, invalid, raises, reloaded, to_numpy
 from tf_sparse_ops.optimizers import RowwiseAdagrad
 
 pytestmark = pytest.mark.op
@@ -89,8 +89,7 @@ def test_a_bfloat16_model_fits_and_resumes_bit_for_bit(rng, tmp_path, options):
     assert model.fit(ids, labels, 16, epochs=20, verbose=0).history["loss"][-1] < 0.1 * labels.var()
     assert_equal(to_numpy(model.weights[0])[10:], before[10:])
 
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded = reloaded(model, tmp_path)
     assert loaded.optimizer.get_config() == model.optimizer.get_config()
     for each in (model, loaded):
         each.train_on_batch(ids, 1 - labels)

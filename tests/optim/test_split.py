@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_equal, int_input, raises, to_numpy, warns_once
+from tests.support import assert_equal, int_input, raises, reloaded, to_numpy, warns_once
 from tf_sparse_ops.optimizers import Adagrad, Adam, LossScaleOptimizer, RowwiseAdagrad, Split
 
 SGD = keras.optimizers.SGD
@@ -54,8 +54,7 @@ def test_callbacks_scale_both_rates_even_through_zero(rng, tmp_path):
     warm_up = keras.callbacks.LearningRateScheduler(lambda epoch, _: [0.0, 0.02, 0.0][epoch])
     history = model.fit(*batch(rng), epochs=3, callbacks=[warm_up], verbose=0).history
     assert history["learning_rate"] == pytest.approx([0, 0.02, 0])
-    model.save(tmp_path / "model.keras")
-    for each in split, keras.saving.load_model(tmp_path / "model.keras").optimizer:
+    for each in split, reloaded(model, tmp_path).optimizer:
         each.learning_rate = 0.001
         assert rates(each) == [0.05, 0.001]
 
@@ -80,8 +79,7 @@ def test_exclusions_from_weight_decay_survive_a_file(rng, tmp_path, make):
     model, data = model_with(make()), batch(rng)
     model.optimizer.exclude_from_weight_decay(model.weights[1:3], ["kernel"])
     model.train_on_batch(*data)
-    model.save(tmp_path / "model.keras")
-    loaded, plain = keras.saving.load_model(tmp_path / "model.keras"), model_with(make())
+    loaded, plain = reloaded(model, tmp_path), model_with(make())
     plain.train_on_batch(*data)
     for each in model, loaded, plain:
         each.train_on_batch(*data)

@@ -9,7 +9,16 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from tests.ranking import reference
-from tests.support import assert_close, int_input, invalid, raises, to_numpy, traced, warns_once
+from tests.support import (
+    assert_close,
+    int_input,
+    invalid,
+    raises,
+    reloaded,
+    to_numpy,
+    traced,
+    warns_once,
+)
 from tf_sparse_ops.layers import RankAttention
 
 
@@ -69,8 +78,7 @@ def test_no_batch_size_file_or_export_changes_a_score(rng, tmp_path, how):
     kernel = to_numpy(model.get_layer("attention").kernel)
     expected, *_ = reference.whole_pages(x, ranks, mask, kernel, np.zeros((7, 4, 2)))
 
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded = reloaded(model, tmp_path)
     for each, batch_size in (model, 1), (model, 3), (model, 7), (loaded, 2):
         assert_close(tf.constant(each.predict(inputs, batch_size, verbose=0)), expected)
     for kernels in True, False:

@@ -152,6 +152,11 @@ def int_input(*shape, **options):
     return keras.Input(shape, dtype="int64", **options)
 
 
+def reloaded(model, folder):
+    model.save(folder / "model.keras")
+    return keras.saving.load_model(folder / "model.keras")
+
+
 def assert_config_round_trips(cls, *args, **kwargs):
     """Compares attributes, since two configs would agree on an argument that both leave out."""
 
