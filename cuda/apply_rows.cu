@@ -1,6 +1,7 @@
 // A step needs a whole row's gradient before it can move any element, so one kernel sums the
 // gradients, and a second takes the step and rounds it.
 #include "cc/engine/apply_rows.h"
+#include "cuda/borrowed.cuh"
 #include "cuda/reduce.cuh"
 
 namespace tso::cuda {

@@ -1,5 +1,6 @@
 // Pooling hashed vectors.
 #include "cc/engine/hashed_bag.h"
+#include "cuda/borrowed.cuh"
 #include "cuda/pool.cuh"
 #include "cuda/reduce.cuh"
 

@@ -2,6 +2,7 @@
 #include "cc/engine/pack_rows.h"
 #include "cc/engine/packed_bag.h"
 #include "cuda/addressed.cuh"
+#include "cuda/borrowed.cuh"
 
 namespace tso::cuda {
 namespace {
@@ -45,11 +46,6 @@ struct PackedFold : PackFold<float, kSize, SumReducer> {
 };
 
 }  // namespace
-
-// In hashed_bag.cu.
-void SumBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags,
-             const void* divisors);
-void MaxBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags);
 
 void SumPacked(Device& device, const AddressedRows& rows, int bits, const AddressedSums& sums) {
   VisitPacking(bits, [&](auto packing) {

@@ -2,6 +2,7 @@
 #include "cc/engine/apply_rows.h"
 
 #include "cc/cpu/device.h"
+#include "cc/cpu/kernels/borrowed.h"
 #include "cc/cpu/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -1,14 +1,9 @@
 // A collection's ops. A feature with one id for each example needs no sum, so its rows are copied.
 #include "cc/cpu/device.h"
+#include "cc/cpu/kernels/borrowed.h"
 #include "cc/engine/collection_grad.h"
 
 namespace tso::cpu {
-
-// In hashed_bag.cc, packed.cc and apply_rows.cc.
-void MaxBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags);
-void SumPacked(Device& device, const AddressedRows& rows, int bits, const AddressedSums& sums);
-void StepRows(Device& device, const AddressedRows& grads, const RowSteps& steps);
-
 namespace {
 
 bool IsCopied(const Collection& collection, const Feature& f) {

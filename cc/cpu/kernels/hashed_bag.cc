@@ -1,6 +1,7 @@
 // Pooling hashed vectors.
 #include "cc/engine/hashed_bag.h"
 #include "cc/cpu/device.h"
+#include "cc/cpu/kernels/borrowed.h"
 #include "cc/cpu/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE

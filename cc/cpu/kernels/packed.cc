@@ -1,5 +1,6 @@
 // Sums of packed rows.
 #include "cc/cpu/device.h"
+#include "cc/cpu/kernels/borrowed.h"
 #include "cc/cpu/simd/dispatch.h"
 #include "cc/engine/pack_rows.h"
 #include "cc/engine/packed_bag.h"
@@ -124,11 +125,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace tso::cpu {
-
-// In hashed_bag.cc.
-void SumBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags,
-             const void* divisors);
-void MaxBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, const Runs& bags);
 
 void SumPacked(Device& device, const AddressedRows& rows, int bits, const AddressedSums& sums) {
   TSO_DISPATCH(SumPacked)(device, rows, bits, sums);
