@@ -48,4 +48,12 @@ struct RankBlocksGradArgs {
   OuterProducts products;
 };
 
+// Only the CPU implements this. It refuses two items of a page that share a rank.
+struct RankOffsetArgs {
+  Indices page_ids;
+  Indices ranks;
+  int64_t max_rank;
+  int32_t* table;  // [items, 2 * max_rank + 1]
+};
+
 }  // namespace tso

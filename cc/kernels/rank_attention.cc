@@ -1,5 +1,5 @@
 #include "cc/core/rank_attention.h"
-#include "cc/cpu/kernels/rank_offset.h"
+
 #include "cc/kernels/kernel.h"
 
 namespace tso::kernels {
@@ -78,8 +78,8 @@ class MakeRankOffset : public Kernel {
     CheckLimit("`max_rank`", max_rank_, kMaxRank);
     const TensorShape shape = ShapeOf({ranks.NumElements(), 2 * max_rank_ + 1});
     CheckLimit("the size of `rank_offset`", shape.num_elements());
-    cpu::MakeRankOffset(IndicesOf(pages), IndicesOf(ranks), max_rank_,
-                        static_cast<int32_t*>(call.Output(0, shape).data()));
+    call.backend().Run(RankOffsetArgs{IndicesOf(pages), IndicesOf(ranks), max_rank_,
+                                      static_cast<int32_t*>(call.Output(0, shape).data())});
   }
 
   int64_t max_rank_;

@@ -1,12 +1,17 @@
-#include "cc/cpu/kernels/rank_offset.h"
-
+// Builds the table that rank attention reads, on one thread.
 #include <algorithm>
 #include <vector>
 
-namespace tso::cpu {
+#include "cc/core/rank_attention.h"
+#include "cc/cpu/device.h"
 
-void MakeRankOffset(Indices page_ids, Indices ranks, int64_t max_rank, int32_t* table) {
-  const int64_t width = 2 * max_rank + 1;
+namespace tso::cpu {
+namespace {
+
+void MakeRankOffset(Device&, const RankOffsetArgs& args) {
+  const Indices page_ids = args.page_ids, ranks = args.ranks;
+  const int64_t max_rank = args.max_rank, width = 2 * max_rank + 1;
+  int32_t* table = args.table;
   std::fill_n(table, ranks.size * width, -1);
 
   std::vector<int32_t> items;
@@ -34,4 +39,7 @@ void MakeRankOffset(Indices page_ids, Indices ranks, int64_t max_rank, int32_t* 
   }
 }
 
+const Implement<RankOffsetArgs> kRankOffset(MakeRankOffset);
+
+}  // namespace
 }  // namespace tso::cpu
