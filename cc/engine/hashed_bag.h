@@ -116,12 +116,7 @@ const A* BagDivisors(Device& device, const Bags& bags, const Runs& runs) {
 template <class Device>
 PoolRows PlacePool(Device& device, ConstMatrix pool, const std::vector<Shard>& shards) {
   if (shards.empty()) return {pool, nullptr, 0};
-  Shard* placed = device.scratch().template Allocate<Shard>(shards.size());
-  for (size_t i = 0; i < shards.size(); ++i) {
-    const Shard shard = shards[i];
-    device.ForEach(1, [=] TSO_ON_DEVICE(int64_t) { placed[i] = shard; });
-  }
-  return {pool, placed, int(shards.size())};
+  return {pool, device.Upload(shards), int(shards.size())};
 }
 
 template <class Device>
