@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "cc/core/addressed.h"
 #include "cc/core/philox.h"
 #include "cc/core/update_rules.h"
 #include "cc/core/views.h"
@@ -26,6 +27,11 @@ struct RowUpdate {
   }
   TSO_HOST_DEVICE float& RowState(int64_t row) const { return static_cast<float*>(slots[0])[row]; }
 };
+
+inline void CoverState(const RowUpdate& update, RowBounds& bounds) {
+  bounds.Cover(update.var.cols, update.var.data);
+  for (const void* slot : update.slots) bounds.Cover(update.var.cols, slot);
+}
 
 template <class A>
 TSO_HOST_DEVICE A Decayed(A var, A decay) {

@@ -44,6 +44,11 @@ struct PoolLayout {
   }
 };
 
+// A plain table is a pool whose hash is the id.
+inline PoolLayout PlainLayout(int64_t rows, int64_t dim) {
+  return {SlotHash(HashKind::kNone, 0, rows), dim, dim};
+}
+
 // A stretch of a pool's rows, aligned to 16 bytes.
 struct Shard {
   const void* data;

@@ -39,9 +39,8 @@ struct PlacedSteps {
                            uint32_t(num_keys), uint32_t(var.rows)});
       all_updates.push_back(step.update);
       num_keys += var.rows;
-      bounds.Cover(var.cols, var.data);
+      CoverState(step.update, bounds);
       bounds.Cover(var.cols, step.grad.data);
-      for (const void* slot : step.update.slots) bounds.Cover(var.cols, slot);
     }
     grads = device.Upload(all_grads);
     updates = device.Upload(all_updates);

@@ -33,7 +33,7 @@ void LookUpLargest(Device& device, const PlacedCollection& placed, const PlacedF
   const Matrix largest =
       MatrixOf(device.scratch().template Allocate<T>(f.examples * dim), f.examples, dim);
   const Bags of_rows{{{rows, true, size}, true, -1}, false, {}, f.examples, Combiner::kMax};
-  const PoolLayout layout{SlotHash(HashKind::kNone, 0, f.hash.rows()), dim, dim};
+  const PoolLayout layout = PlainLayout(f.hash.rows(), dim);
   MaxBags(device, PoolBagsArgs{of_rows, layout, table.whole, largest, f.max_indices}, table,
           Runs{starts, f.examples, size});
 

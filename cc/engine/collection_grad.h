@@ -173,10 +173,7 @@ void Run(Device& device, const StepFeaturesArgs& args) {
                           widths[run] = shard.dim;
                         });
   by_row.terms.widths = widths;
-  for (const RowUpdate& update : args.updates) {
-    by_row.terms.bounds.Cover(update.var.cols, update.var.data);
-    for (const void* slot : update.slots) by_row.terms.bounds.Cover(update.var.cols, slot);
-  }
+  for (const RowUpdate& update : args.updates) CoverState(update, by_row.terms.bounds);
   StepRows(device, by_row.terms, RowSteps{args.updates[0], device.Upload(args.updates), places});
 }
 

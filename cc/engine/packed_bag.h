@@ -68,8 +68,7 @@ void PoolUnpacked(Device& device, const PackedBagsArgs& args, const Runs& runs) 
   const BagIds ids = args.bags.ids;
   const int32_t* places = Tabulate<int32_t>(
       device, vectors.rows, [=] TSO_ON_DEVICE(int64_t i) { return ids.IsPadding(i) ? -1 : i; });
-  const PoolLayout layout{SlotHash(HashKind::kNone, 0, vectors.rows), vectors.cols, vectors.cols};
-  PoolBagsArgs plain{args.bags, layout, vectors, args.out};
+  PoolBagsArgs plain{args.bags, PlainLayout(vectors.rows, vectors.cols), vectors, args.out};
   plain.bags.ids = {{places, false, vectors.rows}, ids.has_padding, -1};
   if (args.bags.combiner != Combiner::kMax) {
     return SumBags(device, plain, {vectors}, runs, BagDivisors<float>(device, args.bags, runs));

@@ -89,10 +89,6 @@ PoolLayout LayoutOf(Tensor pool, int64_t dim) {
   return {SlotHash(HashKind::kMix, 0, pool.rows), pool.cols, dim};
 }
 
-PoolLayout PlainLayout(int64_t rows, int64_t dim) {
-  return {SlotHash(HashKind::kNone, 0, rows), dim, dim};
-}
-
 // The tables lie end to end, and `ids` has a row for each.
 Collection CollectionOf(Tensor tables, Tensor ids, Tensor vectors) {
   Collection collection;

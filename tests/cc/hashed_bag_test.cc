@@ -238,7 +238,7 @@ TEST(HashedBagNamesAnIdOutsideAPlainTable) {
               table = Array::Random(DType::kFloat32, 9, 2), out(DType::kFloat32, 1, 2);
   const Bags bags{{ids.indices(), true, -7}, false, {}, 1, Combiner::kSum};
   for (uint32_t rows : {0, 1, 9}) {
-    const PoolLayout layout{SlotHash(HashKind::kNone, 0, rows), 2, 2};
+    const PoolLayout layout = PlainLayout(rows, 2);
     const char* message =
         rows ? "`ids[2]` = 4294967296 is not in [0, " : "`ids[0]` = 0 is not in [0, 0)";
     Rows grad;
