@@ -9,10 +9,8 @@ namespace tso::engine {
 // Checks one end's groups. As with EmptyIfForged, only the loops are left of forged ones.
 template <class Device>
 LinksAtNodes LinksAt(Device& device, const Attention& a, bool at_src) {
-  const auto [from, to] = at_src ? a.edges.Reversed() : a.edges;
-  const Runs given = GivenRuns(device, to);
-  RequireInRange(device, "graph.neighbours", to.lists.neighbours, 0, from.num_nodes);
-  RequireInRange(device, "graph.edges", to.lists.edges, 0, a.edges.size());
+  const Inbox inbox = GivenInbox(device, at_src ? a.edges.Reversed() : a.edges, /*numbered=*/true);
+  const Runs given = inbox.runs;
   const uint32_t loops = a.NumLinks() - a.edges.size();
   const auto failed = device.Failed();
   const uint32_t* starts =
@@ -20,8 +18,8 @@ LinksAtNodes LinksAt(Device& device, const Attention& a, bool at_src) {
         return (failed() ? 0 : given.starts[node]) + Min<int64_t>(node, loops);
       });
   return {{starts, given.count, a.NumLinks()},
-          Words(to.lists.neighbours),
-          Words(to.lists.edges),
+          inbox.senders,
+          inbox.edges,
           at_src,
           uint32_t(a.edges.size()),
           loops,

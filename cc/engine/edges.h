@@ -67,6 +67,10 @@ Runs EmptyIfForged(Device& device, Runs runs) {
   return runs;
 }
 
+inline std::string StartOutOfOrder(int64_t node) {
+  return Message("`graph.starts[", node, "]` is out of order: no Graph holds these values");
+}
+
 template <class Device>
 Runs GivenRuns(Device& device, const Endpoints& end) {
   const Runs runs{Words(end.lists.starts), end.num_nodes, end.index.size};
@@ -77,10 +81,18 @@ Runs GivenRuns(Device& device, const Endpoints& end) {
         if (node == 0 && start != 0) return false;
         return node < runs.count ? start <= runs.starts[node + 1] : start == runs.max_entries;
       },
-      [](int64_t node) {
-        return Message("`graph.starts[", node, "]` is out of order: no Graph holds these values");
-      });
+      StartOutOfOrder);
   return runs;
+}
+
+// A Graph's lists of the edges into each node, with their checks queued.
+template <class Device>
+Inbox GivenInbox(Device& device, const Edges& edges, bool numbered) {
+  const EdgeLists& lists = edges.to.lists;
+  const Runs runs = GivenRuns(device, edges.to);
+  RequireInRange(device, "graph.neighbours", lists.neighbours, 0, edges.from.num_nodes);
+  if (numbered) RequireInRange(device, "graph.edges", lists.edges, 0, edges.size());
+  return {runs, Words(lists.neighbours), numbered ? Words(lists.edges) : nullptr};
 }
 
 template <class Device>
@@ -100,13 +112,9 @@ Inbox GroupCheckedEdges(Device& device, const Edges& edges, bool numbered = fals
 // little more, so they are null unless `numbered`.
 template <class Device>
 Inbox GroupByReceiver(Device& device, const Edges& edges, bool numbered = false) {
-  const auto& [from, to] = edges;
-  if (to.grouped()) {
-    const Runs runs = GivenRuns(device, to);
-    RequireInRange(device, "graph.neighbours", to.lists.neighbours, 0, from.num_nodes);
-    if (numbered) RequireInRange(device, "graph.edges", to.lists.edges, 0, edges.size());
-    return {EmptyIfForged(device, runs), Words(to.lists.neighbours),
-            numbered ? Words(to.lists.edges) : nullptr};
+  if (edges.to.grouped()) {
+    const Inbox given = GivenInbox(device, edges, numbered);
+    return {EmptyIfForged(device, given.runs), given.senders, given.edges};
   }
   CheckEdges(device, edges);
   return GroupCheckedEdges(device, edges, numbered);

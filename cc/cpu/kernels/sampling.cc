@@ -16,8 +16,7 @@ struct Span {
 };
 
 [[noreturn, gnu::cold]] void RefuseStart(int64_t node) {
-  throw InvalidArgument(
-      Message("`graph.starts[", node, "]` is out of order: no Graph holds these values"));
+  throw InvalidArgument(engine::StartOutOfOrder(node));
 }
 
 inline Span EdgesAt(const Endpoints& end, int64_t node) {
