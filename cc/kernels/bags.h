@@ -58,12 +58,6 @@ inline BagIds ReadIds(const Call& call) {
           padding ? IndicesOf(CheckRank("padding_id", *padding, 0))[0] : 0};
 }
 
-inline TensorShape WithLastAxis(const TensorShape& shape, int64_t size) {
-  auto sizes = shape.dim_sizes();
-  sizes.push_back(size);
-  return ShapeOf(sizes);
-}
-
 // The bags of one call, and the shape that they give the result.
 struct ShapedBags : Bags {
   TensorShape shape;
@@ -100,8 +94,12 @@ struct ShapedBags : Bags {
   }
 };
 
+inline Combiner CombinerNamed(std::string_view name) {
+  return Choice<Combiner>(name, {"sum", "mean", "sqrtn", "max", "single"});
+}
+
 inline Combiner CombinerAttr(Construction* c) {
-  return ChoiceAttr<Combiner>(c, "combiner", {"sum", "mean", "sqrtn", "max", "single"});
+  return CombinerNamed(Attr<std::string>(c, "combiner"));
 }
 
 }  // namespace tso::kernels

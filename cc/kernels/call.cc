@@ -43,6 +43,12 @@ TensorShape ShapeWithRows(TensorShape shape, int64_t rows) {
   return ShapeOf(sizes);
 }
 
+TensorShape WithLastAxis(const TensorShape& shape, int64_t size) {
+  auto sizes = shape.dim_sizes();
+  sizes.push_back(size);
+  return ShapeOf(sizes);
+}
+
 Matrix RowsOf(const Tensor& tensor) {
   return Reshaped(tensor, tensor.dim_size(0), ShapeWithRows(tensor.shape(), 1).num_elements());
 }

@@ -25,6 +25,7 @@ inline void ThrowIfError(absl::Status status) {
 // Refuses sizes whose product overflows.
 TensorShape ShapeOf(absl::Span<const int64_t> sizes);
 TensorShape ShapeWithRows(TensorShape shape, int64_t rows);
+TensorShape WithLastAxis(const TensorShape& shape, int64_t size);
 
 DType DTypeOf(tensorflow::DataType dtype);
 

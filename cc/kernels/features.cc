@@ -1,5 +1,7 @@
 #include "cc/kernels/features.h"
 
+#include "cc/kernels/bags.h"
+
 namespace tso::kernels {
 
 int ShapedCollection::NumShards() const {
@@ -13,9 +15,7 @@ int ShapedCollection::Count(Combiner combiner) const {
 }
 
 TensorShape ShapedCollection::OwnShape(size_t feature) const {
-  auto sizes = bag_shapes[feature].dim_sizes();
-  sizes.push_back(Dim(feature));
-  return ShapeOf(sizes);
+  return WithLastAxis(bag_shapes[feature], Dim(feature));
 }
 
 std::vector<TensorShape> ShapedCollection::VectorShapes() const {
@@ -59,7 +59,7 @@ FeatureAttrs::FeatureAttrs(Construction* c)
       table_ids_(Attr<std::vector<std::string>>(c, "table_ids")),
       concat_(Attr<bool>(c, "concat")) {
   for (const std::string& name : Attr<std::vector<std::string>>(c, "combiners")) {
-    combiners_.push_back(Choice<Combiner>(name, {"sum", "mean", "sqrtn", "max", "single"}));
+    combiners_.push_back(CombinerNamed(name));
   }
 }
 

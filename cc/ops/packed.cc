@@ -13,9 +13,8 @@ absl::Status PackRowsShape(InferenceContext* c) {
   TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 2, &table));
   const int64_t dim = c->Value(c->Dim(table, 1));
   const bool known = dim >= 0 && dim <= kMaxEntries && (bits == 8 || bits == 4);
-  c->set_output(0, c->Matrix(c->Dim(table, 0), !known      ? InferenceContext::kUnknownDim
-                                               : bits == 8 ? Packing<8>::RowBytes(dim)
-                                                           : Packing<4>::RowBytes(dim)));
+  c->set_output(0, c->Matrix(c->Dim(table, 0),
+                             known ? PackedRowBytes(bits, dim) : InferenceContext::kUnknownDim));
   return absl::OkStatus();
 }
 
