@@ -7,7 +7,6 @@
 #include "cc/core/philox.h"
 #include "cc/core/reducers.h"
 #include "cc/core/runs.h"
-#include "cc/core/scratch.h"
 #include "tests/cc/harness.h"
 
 namespace tso::testing {

@@ -4,7 +4,6 @@
 
 #include <sys/mman.h>
 
-#include <cstring>
 #include <map>
 #include <set>
 

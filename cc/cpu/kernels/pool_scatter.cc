@@ -1,7 +1,7 @@
 // The gradient of a pool that has fewer rows than hashes, summed into a dense copy.
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"
-#include "cc/engine/hashed_bag.h"
+#include "cc/engine/steps.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/cpu/kernels/pool_scatter.cc"

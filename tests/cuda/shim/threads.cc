@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
-#include <memory>
 #include <vector>
 
 #ifdef __SANITIZE_ADDRESS__
