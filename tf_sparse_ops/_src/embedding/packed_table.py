@@ -55,8 +55,9 @@ class PackedTable(NamedTuple):
         if self.static_shape().is_fully_defined():
             return tf.constant(self.static_shape().as_list(), tf.int64)
         shape = int64_shape(self._readable())
-        width = self.packing.most_values(shape[1]) if self.width is None else self.width
-        return tf.stack([shape[0], width])
+        # A negative width would fail in some other op before the check that explains it.
+        most = tf.maximum(self.packing.most_values(shape[1]), 0)
+        return tf.stack([shape[0], most if self.width is None else self.width])
 
     def pool_bags(self, lookup: Lookup) -> tuple[tf.Tensor, None]:
         if choose(native=True, portable=False, reading=[self.packed]):

@@ -43,7 +43,7 @@ def checked(packed: tf.Tensor, packing: Packing, width: Size) -> tf.Tensor:
     if packed.shape.rank == 2 and packed.shape[1] is not None:
         return packed
     given = tf.shape(packed, tf.int64)[1]
-    wanted = packing.row_bytes(tf.maximum(tf.cast(width, tf.int64), 0))
+    wanted = packing.row_bytes(tf.cast(width, tf.int64))
     message = (
         f"a row of `packed` has {{given}} bytes, but its values of {packing.bits} bits take "
         "{wanted}. Check `bits` and `dim`."
