@@ -27,14 +27,16 @@ def _any_length(batch: Any) -> Any:
     return tf.nest.map_structure(spec, batch)
 
 
-def _compiled(inputs: Any, hidden: keras.KerasTensor, tables: Any = None) -> keras.Model:
+def _compiled(
+    inputs: Any, hidden: keras.KerasTensor, tables: Any = None, **options: Any
+) -> keras.Model:
     model = keras.Model(inputs, keras.layers.Dense(1)(hidden))
     for weight in model.trainable_weights:
         if weight.name != "embeddings":
             weight.assign(workloads.initial(*weight.shape))
     adam = tso.optimizers.Adam(DENSE_RATE, epsilon=EPSILON)
     loss = keras.losses.BinaryCrossentropy(from_logits=True)
-    model.compile(tso.optimizers.Split(tables, adam) if tables else adam, loss)
+    model.compile(tso.optimizers.Split(tables, adam) if tables else adam, loss, **options)
     model.optimizer.build(model.trainable_weights)
     return model
 
@@ -94,14 +96,17 @@ def recommender(
     }
     vectors = tso.layers.EmbeddingCollection(tables, concat=True)(inputs)
     adagrad = tso.optimizers.RowwiseAdagrad(TABLE_RATE, 0.0, EPSILON)
-    model = _compiled(inputs, keras.layers.Dense(WIDTH, "relu")(vectors), adagrad)
+    hidden = keras.layers.Dense(WIDTH, "relu")(vectors)
+    model = _compiled(inputs, hidden, adagrad, steps_per_execution=32)
     if not steps:
         yield "ours", _training(model, batches)
         return
     parts = [tf.data.Dataset.from_tensors(batch) for batch in batches]
     data = functools.reduce(tf.data.Dataset.concatenate, parts).cache()
     loss = model.fit(data, shuffle=False, verbose=0).history["loss"][0]
-    data = data.repeat(steps // len(batches)).prefetch(2)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # With it, a short `fit` may end in a wait as long as itself.
+    data = data.repeat(steps // len(batches)).prefetch(2).with_options(options)
 
     def fit() -> list[float]:
         model.fit(data, shuffle=False, verbose=0)
