@@ -97,6 +97,7 @@ class Calls(Draw):
         }
 
     def lookup_features_grad(self):
+        self.widen_long_sums_of_quotients()
         return self._gradient(*self._typed())
 
     def step_features(self):

@@ -55,9 +55,8 @@ class Calls(Draw):
 
     def hashed_bag_grad(self):
         (shape, hashing), (bags, result) = self._pool(), self._bags(("sum", "mean", "sqrtn"))
-        if self.count > 100 and self.dtype == np.float32 and bags["combiner"] != "sum":
-            # Hundreds of equal quotients round one way, so a right float32 sum drifts past 1e-5.
-            self.dtype = self.wide = np.float64
+        if bags["combiner"] != "sum":
+            self.widen_long_sums_of_quotients()
         grad = self.floats(*result, self.width)
         return self._weighted(bags) | hashing | {"grad": grad, "pool_shape": np.array(shape)}
 

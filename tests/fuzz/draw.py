@@ -38,6 +38,11 @@ class Draw:
         # Now and then enough for chunks and threads.
         self.count = 2500 if rng.random() < 0.003 else rng.integers(12)
 
+    def widen_long_sums_of_quotients(self):
+        """Hundreds of equal quotients round one way, so a right float32 sum drifts past 1e-5."""
+        if self.count > 100 and self.dtype == np.float32:
+            self.dtype = self.wide = np.float64
+
     def one_of(self, choices):
         return choices[self.rng.integers(len(choices))]
 

@@ -39,9 +39,10 @@ class Calls(Draw):
         }
 
     def propagate(self):
-        self.other_rows = self.rows
+        self.other_rows, self.dtype = self.rows, self.wide
+        self.widen_long_sums_of_quotients()
         flags = {name: self.one_of([False, True]) for name in ("self_loops", "transposed")}
-        return self._edges() | flags | {"x": self.floats(self.rows, self.width, dtype=self.wide)}
+        return self._edges() | flags | {"x": self.floats(self.rows, self.width)}
 
     def _factors(self):
         widths = self.rng.choice([0, 1, 6, 13], self.one_of([1, 2, 3]))
