@@ -265,8 +265,10 @@ def test_the_newer_layers_and_a_users_own_fit_save_load_and_serve(rng, tmp_path,
     assert_equal(
         (loaded := keras.saving.load_model(tmp_path / "model.keras"))(batch), to_numpy(model(batch))
     )
+    # Traced too, since oneDNN may fuse a graph's bfloat16 product and bias, and round once.
+    with_kernels = to_numpy(tf.function(model)(batch))
     with tso.portable():
-        assert_close(tf.function(loaded)(batch), to_numpy(model(batch)))
+        assert_close(tf.function(loaded)(batch), with_kernels)
 
 
 def test_configs_round_trip():
