@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -50,6 +52,24 @@ def test_agrees_with_embedding_lookup_sparse(rng, dtype, combiner, rows):
         for actual, wanted in zip([out, *grads], [expected, *expected_grads], strict=True):
             assert_close(actual, to_numpy(wanted))
         assert_names_rows(grads[0], ids.values)
+
+
+@pytest.mark.parametrize("combiner", ["mean", "sqrtn"])
+@pytest.mark.parametrize(
+    "form", [contextlib.nullcontext, tso.portable], ids=["default", "portable"]
+)
+def test_a_lone_weight_has_no_effect_and_no_gradient(rng, combiner, form):
+    table, upstream = normal(rng, [50, 17], tf.float32), normal(rng, [50, 17], tf.float32)
+    weights = tf.constant(rng.uniform(0.01, 0.1, [50, 1]), tf.float32)
+    ids = np.arange(50)[:, None]
+    with form():
+        out, (grad,) = taped(
+            lambda w: tso.embedding_bag(table, ids, combiner=combiner, per_id_weights=w),
+            [weights],
+            upstream,
+        )
+    assert_close(out, to_numpy(table))
+    assert_close(grad, np.zeros([50, 1]))
 
 
 @every_float

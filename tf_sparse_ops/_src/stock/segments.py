@@ -71,15 +71,25 @@ def weighted_by_segment(
     rows: tf.Tensor, weights: tf.Tensor | None, segments: tf.Tensor, size: Size, combiner: str
 ) -> tf.Tensor:
     """Weighted sums, which "mean" divides by the weights' sum, and "sqrtn" by their norm."""
-    totals = sums(rows if weights is None else rows * weights[:, None], segments, size)
     if combiner not in ("mean", "sqrtn"):
-        return totals
-    mean = combiner == "mean"
-    weights = (tf.ones_like(segments, rows.dtype) if weights is None else weights)[:, None]
-    divisors = sums(weights if mean else weights * weights, segments, size)
-    # Dividing by 1 instead of 0 keeps NaN out of the gradients.
-    safe = replace(divisors, divisors == 0, 1)
-    return replace(divide(totals, safe if mean else tf.sqrt(safe)), divisors == 0, 0)
+        return sums(rows if weights is None else rows * weights[:, None], segments, size)
+    if weights is None:
+        divisors, _ = _divisors(tf.ones_like(segments, rows.dtype), segments, size, combiner)
+        return divide(sums(rows, segments, size), divisors[:, None])
+    # The two terms of the quotient rule nearly cancel, so they meet in float64, once for each row.
+    weights = tf.cast(weights, tf.float64)
+    divisors, is_zero = _divisors(weights, segments, size, combiner)
+    shares = tf.cast(divide(weights, take(divisors, segments)), rows.dtype)
+    return replace(sums(rows * shares[:, None], segments, size), is_zero[:, None], 0)
+
+
+def _divisors(
+    weights: tf.Tensor, segments: tf.Tensor, size: Size, combiner: str
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each segment's divisor and whether it was 0. Then it is 1, to keep NaN out of gradients."""
+    totals = sums(weights if combiner == "mean" else weights * weights, segments, size)
+    safe = replace(totals, is_zero := totals == 0, 1)
+    return safe if combiner == "mean" else tf.sqrt(safe), is_zero
 
 
 def extremes(rows: tf.Tensor, segments: tf.Tensor, size: Size, reduce_op: str) -> tf.Tensor:

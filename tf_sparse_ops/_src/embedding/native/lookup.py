@@ -143,11 +143,10 @@ def _through_divisor(lookup: Lookup, dots: tf.Tensor, weights: tf.Tensor) -> tf.
     total = bag_total(weights if mean else weights * weights)
     # Dividing by 1 instead of 0 keeps NaN out of higher derivatives.
     safe_total = tf.where(tf.equal(total, 0), tf.ones_like(total), total)
-    along_output = bag_total(weights * dots) / safe_total
-    if mean:
-        gradient = (dots - along_output) / safe_total
-    else:
-        gradient = (dots - weights * along_output) / tf.sqrt(safe_total)
+    divisor = safe_total if mean else tf.sqrt(safe_total)
+    shares = weights / divisor  # Dividing first lets a lone weight's two terms cancel exactly.
+    along_output = bag_total(shares * dots)
+    gradient = (dots - (along_output if mean else shares * along_output)) / divisor
     return unpadded(tf.where(tf.equal(total, 0), tf.zeros_like(total), gradient))
 
 
