@@ -56,13 +56,15 @@ def test_a_row_of_one_value_is_exact(bits):
 
 @pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn", "max", "single"])
 def test_a_bag_is_that_of_the_unpacked_table(rng, bits, combiner):
-    # Few rows make rounding errors repeat. The kernels withstand that; stock sums in float32 drift.
-    rows = 30 if forms.current == "native" else 300
+    # Few rows make rounding errors repeat. The kernels sum a long bag in pieces to withstand that,
+    # which stock ops do not.
+    rows, lengths = 30, [3, 0, 1, 2296 if forms.current == "native" else 40]
+    count = sum(lengths)
     for width in affordable(rng, [*WIDTHS, 64]):
         packed = reference.packed(rng.normal(size=[rows, width]), bits)
         table = reference.unpacked(packed, bits, width)[0]
-        ids = tf.RaggedTensor.from_row_lengths(rng.integers(-1, rows, size=2300), [3, 0, 1, 2296])
-        weights = None if combiner == "max" else tf.abs(normal(rng, [2300], tf.float32)) + 0.5
+        ids = tf.RaggedTensor.from_row_lengths(rng.integers(-1, rows, size=count), lengths)
+        weights = None if combiner == "max" else tf.abs(normal(rng, [count], tf.float32)) + 0.5
 
         def bag(function, table, weights, ids=ids, **options):
             given = None if weights is None else ids.with_values(weights)
@@ -115,6 +117,12 @@ def test_empty_tables_keep_their_shape(bits, shape):
     assert tso.dequantize_table(packed, bits).shape == shape
     out = tso.quantized_embedding_bag(packed, [[-1], [-1]], bits=bits, padding_id=-1)
     assert_equal(out, np.zeros([2, shape[1]]))
+
+
+def test_a_portable_graph_checks_a_table_with_no_columns(bits):
+    table = tf.zeros([3, 0])
+    packed = forms.in_form(tso.quantize_table, "graph")(table, bits)
+    assert_equal(packed, tso.quantize_table(table, bits))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])

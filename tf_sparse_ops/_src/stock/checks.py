@@ -54,7 +54,7 @@ def require_each(
     values["value"] = tf.gather(tf.concat([flat, tf.zeros([1], flat.dtype)], axis=0), first)
     if elements.shape.rank != 2:
         return require(holds, f"`{name}[{{i}}]` = {{value}} {rule}", i=first, **values)
-    width = tf.shape(elements, tf.int64)[1]
+    width = tf.maximum(tf.shape(elements, tf.int64)[1], 1)  # A graph divides even if all holds.
     message = f"`{name}[{{i}}, {{j}}]` = {{value}} {rule}"
     return require(holds, message, i=first // width, j=first % width, **values)
 
