@@ -38,7 +38,7 @@ double Expected(double x, const Target& to, bool stochastic, uint32_t random) {
 void CheckCast(const Array& x, const Target& to, bool stochastic, int64_t first = 0) {
   SetContext(Message(Name(x.view.dtype), " to ", Name(to.dtype), ", size ", x.size(),
                      ", stochastic ", stochastic));
-  const Philox philox{20, ~uint64_t{0} - 30, 5};
+  const Philox philox{20, ~uint64_t{0} - 1100, 5};  // It carries after 4,400 values.
   const Array out(to.dtype, x.view.rows, x.view.cols);
   Run(CastArgs{x, out, stochastic, philox}, {&out});
   for (int64_t i = first; i < x.size(); ++i) {
@@ -65,7 +65,7 @@ void CheckEveryCast(int64_t size, int skew = 0) {
 }
 
 TEST(StochasticCastFollowsTheRule) {
-  for (int64_t size : {0, 1, 7, 4099}) CheckEveryCast(size);
+  for (int64_t size : {0, 1, 7, 6099}) CheckEveryCast(size);
   CheckEveryCast(100, /*skew=*/1);
 }
 

@@ -25,7 +25,7 @@ HWY_NOINLINE void StoreByChance(const float* values, int64_t width, const Philox
   uint32_t random[kBatch];
   for (int64_t col = 0; col < width; col += kPiece) {
     const int64_t count = std::min(kPiece, width - col);
-    GenerateWords(philox, first - skipped + col, skipped + count, random);
+    GenerateWords(philox, first - skipped + col, skipped + count, random, [](int64_t, int64_t) {});
     CastBatch(values + col, random + skipped, count, out + col);
   }
 }

@@ -20,7 +20,11 @@ void Cast(Device& device, const CastArgs& args) {
       uint32_t random[kBatch];
       for (int64_t i = first * kBatch; i < last * kBatch; i += kBatch) {
         const int64_t count = std::min(kBatch, size - i);
-        if (args.stochastic) GenerateWords(args.random, i, count, random);
+        const auto fetch = [=](int64_t first, int64_t size) HWY_ATTR {
+          PrefetchTile(x + i + first, size);
+          PrefetchTile(out + i + first, size);
+        };
+        if (args.stochastic) GenerateWords(args.random, i, count, random, fetch);
         CastBatch(x + i, args.stochastic ? random : nullptr, count, out + i);
       }
     });

@@ -6,6 +6,8 @@
 #define TSO_CPU_ROUNDING_INL_H_
 #endif
 
+#include <algorithm>
+
 #include "cc/core/philox.h"
 #include "cc/cpu/simd/lanes-inl.h"
 
@@ -24,15 +26,18 @@ struct PhiloxLanes {
 
   V w0, w1, w2, w3;
 
-  static HWY_INLINE PhiloxLanes Counters(const Philox& philox, uint64_t first_block) {
+  // Only the first word differs among the lanes, so the compiler takes much of the first two rounds
+  // out of a loop over `offset`.
+  static HWY_INLINE PhiloxLanes Counters(const PhiloxBlock& first, uint64_t offset) {
     const D d;
-    const V start = hn::Set(d, philox.counter_low);
-    const V low = start + hn::Set(d, first_block) + hn::Iota(d, 0);
-    const V high = hn::Set(d, philox.counter_high) - hn::VecFromMask(d, low < start);
-    return {low, High(low), high, High(high)};
+    const auto& [w0, w1, w2, w3] = first.words;
+    return {hn::Iota(d, w0) + hn::Set(d, offset), hn::Set(d, w1), hn::Set(d, w2), hn::Set(d, w3)};
   }
 
-  static HWY_INLINE V High(V x) { return hn::ShiftRight<32>(x); }
+  // More of a CPU's units can shuffle than shift.
+  static HWY_INLINE V High(V x) {
+    return hn::BitCast(D(), hn::Reverse2(Halves(), hn::BitCast(Halves(), x)));
+  }
 
   static HWY_INLINE V Multiply(V x, uint32_t multiplier) {
     return hn::MulEven(hn::BitCast(Halves(), x), hn::Set(Halves(), multiplier));
@@ -59,27 +64,36 @@ struct PhiloxLanes {
   }
 };
 
-// Writes `count` words of the stream, rounded up to a number that divides kBatch.
-HWY_NOINLINE inline void GenerateWords(const Philox& philox, int64_t first_word, int64_t count,
-                                       uint32_t* HWY_RESTRICT words) {
+// Writes `count` words of the stream, rounded up to a number that divides kBatch. That is all
+// arithmetic, so `fetch(first, count)` can bring in what those words are for at no cost.
+template <class Fetch>
+HWY_NOINLINE void GenerateWords(const Philox& philox, int64_t first_word, int64_t count,
+                                uint32_t* HWY_RESTRICT words, Fetch fetch) {
+  // Independent vectors keep the multiplier busy: as many as the registers hold.
+  constexpr int kChains = HWY_MAX_BYTES >= 64 ? 4 : 2;
+  constexpr int64_t kBlocks = hn::MaxLanes(PhiloxLanes::D()), kStep = kChains * 4 * kBlocks;
+  const PhiloxBlock first = philox.Counter(first_word / 4);
+  if (HWY_UNLIKELY(first.words[0] > UINT32_MAX - kBatch)) {  // The first word may carry.
+    for (int64_t i = 0; i < RoundUp(count, kStep); i += 4) {
+      std::copy_n(philox((first_word + i) / 4).words, 4, words + i);
+    }
+    return;
+  }
   const PhiloxLanes::D d;
-  const int64_t lanes = hn::Lanes(d);
   PhiloxLanes::V keys[Philox::kRounds][2];
   for (uint32_t round = 0; round < Philox::kRounds; ++round) {
     keys[round][0] = hn::Set(d, philox.key + round * Philox::kKeyStep0);
     keys[round][1] = hn::Set(d, (philox.key >> 32) + round * Philox::kKeyStep1);
   }
-  // Independent vectors keep the multiplier busy: as many as the registers hold.
-  constexpr int kChains = HWY_MAX_BYTES >= 64 ? 4 : 2;
-  for (int64_t i = 0; i < count; i += kChains * 4 * lanes) {
+  for (int64_t i = 0; i < count; i += kStep) {
+    fetch(i, kStep);
     PhiloxLanes chains[kChains];
-    for (int c = 0; c < kChains; ++c) {
-      chains[c] = PhiloxLanes::Counters(philox, (first_word + i) / 4 + c * lanes);
-    }
+    for (int c = 0; c < kChains; ++c) chains[c] = PhiloxLanes::Counters(first, i / 4 + c * kBlocks);
+#pragma GCC unroll 10
     for (const auto& [key0, key1] : keys) {
       for (PhiloxLanes& chain : chains) chain.Round(key0, key1);
     }
-    for (int c = 0; c < kChains; ++c) chains[c].Store(words + i + c * 4 * lanes);
+    for (int c = 0; c < kChains; ++c) chains[c].Store(words + i + c * 4 * kBlocks);
   }
 }
 
@@ -190,7 +204,6 @@ void CastBatch(const From* x, const uint32_t* random, int64_t size, To* out) {
   using Word = hwy::UnsignedFromSize<sizeof(To)>;
   const hn::Rebind<Word, Tag<From>> narrow;
   ForEachVector<From>(size, [&](int64_t i, auto count) HWY_ATTR {
-    hwy::Prefetch(x + i + kBatch);
     const auto rounded =
         RoundLanes<To, Accum<From>>(LoadWide(x + i, count), random ? random + i : nullptr);
     Word* to = reinterpret_cast<Word*>(out + i);
