@@ -60,8 +60,7 @@ def draw(rng, dtype=tf.float32):
     return inputs, weights, flat
 
 
-def looked_up(layer, name, ids, splits, weights):
-    feature = FEATURES[name]
+def looked_up(layer, feature, ids, splits, weights):
     table = TABLES[feature.table]
     seed = int.from_bytes(hashlib.blake2b(feature.table.encode(), digest_size=8).digest(), "little")
     mode = "index_or_skip" if table.unknown == "skip" else table.ids
@@ -74,7 +73,7 @@ def looked_up(layer, name, ids, splits, weights):
 def check_against_loops(rng, in_form, dtype, concat):
     layer = EmbeddingCollection(TABLES, FEATURES, concat, dtype=dtype.name)
     inputs, weights, flat = draw(rng)
-    expected = {name: looked_up(layer, name, *flat[name]) for name in FEATURES}
+    expected = {name: looked_up(layer, FEATURES[name], *flat[name]) for name in FEATURES}
     upstream = {name: normal(rng, each.vectors.shape, dtype) for name, each in expected.items()}
 
     def run(inputs, weights):
@@ -184,6 +183,31 @@ def test_a_bag_of_many_chunks_beside_a_wider_table(rng):
     assert_close(output["long"], layer.get_table("narrow").astype(float)[ids].mean(axis=1))
     grad = tape.gradient(output, layer.weights)[2]
     assert_equal(grad.values[:, 0], np.bincount(ids.flat) / 8192)
+
+
+@pytest.mark.parametrize("longest", [1024, 1025])
+@pytest.mark.parametrize("id_type", [tf.int32, tf.int64])
+@pytest.mark.parametrize("mode", [None, "int8", "int4"])
+def test_thousands_of_ids_in_bags_of_uneven_length(rng, mode, id_type, longest):
+    features = {
+        f"{table} {combiner}": Feature(table, combiner, padding_id=padding_id)
+        for table in TABLES
+        for combiner, padding_id in [("sum", None), ("mean", 1), ("sqrtn", None)]
+    }
+    (layer := EmbeddingCollection(TABLES, features)).build()
+    for name in TABLES:  # Sums of these are exact, and so are their codes.
+        values = rng.integers(16, size=layer.get_table(name).shape)
+        values[:, 0], values[:, -1] = 0, 15 * (17 if mode == "int8" else 1)
+        layer.set_table(name, values)
+    if mode:
+        layer.quantize(mode)
+    lengths = rng.permutation([longest, 1000, 30, *rng.integers(40, size=300), *[0] * 50])
+    bags = tf.RaggedTensor.from_row_lengths(rng.integers(9, size=sum(lengths)), lengths)
+    given = tf.cast(bags, id_type).with_row_splits_dtype(id_type)
+    output = layer(dict.fromkeys(features, given))
+    for name, feature in features.items():
+        expected = looked_up(layer, feature, bags.values.numpy(), bags.row_splits.numpy(), None)
+        assert_close(output[name], expected.vectors)
 
 
 def test_unpooled_ragged_and_sparse_ids_keep_their_form(in_form):

@@ -16,6 +16,11 @@ class AddressedFold {
  public:
   using A = Accum<T>;
 
+  // Whole vectors, so that a sum is zero from its row's end to the end of one.
+  static int64_t StateSize(const AddressedRows& rows) {
+    return RoundUp(rows.bounds.max_width, kLanes<T>);
+  }
+
   explicit AddressedFold(const AddressedRows& rows)
       : rows_(rows), last_entry_(int64_t{rows.runs.starts[rows.runs.count]} - 1) {}
 
@@ -32,10 +37,7 @@ class AddressedFold {
     });
   }
 
-  // Whole vectors, so that a sum is zero from its row's end to the end of one.
-  void Merge(const A* later, A* sums) const {
-    AddRow(later, sums, RoundUp(rows_.bounds.max_width, kLanes<T>));
-  }
+  void Merge(const A* later, A* sums) const { AddRow(later, sums, StateSize(rows_)); }
 
  private:
   HWY_INLINE const T* Row(int64_t entry) const { return static_cast<const T*>(rows_.rows[entry]); }
@@ -59,6 +61,25 @@ class AddressedFold {
   int64_t last_entry_;
 };
 
+// The rows of one feature lie too far apart in a concatenation for the hardware to foresee.
+inline constexpr int64_t kPrefetchSums = 8;
+
+template <class A>
+HWY_INLINE void PrefetchSum(const void* out, int64_t width) {
+  PrefetchTile(static_cast<const A*>(out), Min<int64_t>(width, 64));
+}
+
+template <class A>
+HWY_INLINE void StoreSum(A* sums, A divisor, DType dtype, void* out, int64_t width) {
+  if constexpr (std::is_same_v<A, float>) {
+    if (dtype == DType::kFloat16)
+      return StoreQuotient(sums, divisor, static_cast<Float16*>(out), width);
+    if (dtype == DType::kBFloat16)
+      return StoreQuotient(sums, divisor, static_cast<BFloat16*>(out), width);
+  }
+  StoreQuotient(sums, divisor, static_cast<A*>(out), width);
+}
+
 template <class A>
 struct StoreAddressed {
   const uint32_t* widths;
@@ -66,20 +87,10 @@ struct StoreAddressed {
   int64_t last_run;
 
   HWY_INLINE void operator()(int64_t run, A* sums) const {
-    // The rows of one feature lie too far apart in a concatenation for the hardware to foresee.
-    const int64_t ahead = std::min(run + 8, last_run);
-    PrefetchTile(static_cast<const A*>(out.rows[ahead]), Min<int64_t>(widths[ahead], 64));
-    if constexpr (std::is_same_v<A, float>) {
-      if (out.dtype == DType::kFloat16) return Store<Float16>(run, sums);
-      if (out.dtype == DType::kBFloat16) return Store<BFloat16>(run, sums);
-    }
-    Store<A>(run, sums);
-  }
-
-  template <class T>
-  HWY_INLINE void Store(int64_t run, A* sums) const {
+    const int64_t ahead = std::min(run + kPrefetchSums, last_run);
+    PrefetchSum<A>(out.rows[ahead], widths[ahead]);
     const A divisor = out.divisors ? static_cast<const A*>(out.divisors)[run] : 1;
-    StoreQuotient(sums, divisor, static_cast<T*>(out.rows[run]), widths[run]);
+    StoreSum(sums, divisor, out.dtype, out.rows[run], widths[run]);
   }
 };
 

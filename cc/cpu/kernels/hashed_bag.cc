@@ -2,6 +2,7 @@
 #include "cc/engine/hashed_bag.h"
 #include "cc/cpu/device.h"
 #include "cc/cpu/kernels/borrowed.h"
+#include "cc/cpu/kernels/direct.h"
 #include "cc/cpu/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -176,7 +177,13 @@ void MaxBags(Device& device, const PoolBagsArgs& args, const PoolRows& pool, con
   TSO_DISPATCH(MaxBags)(device, args, pool, bags);
 }
 
-const Implement<PoolBagsArgs> kPoolBags(engine::Run);
+void PoolBags(Device& device, const PoolBagsArgs& args) {
+  CollectionTable table{args.layout.hash, false, args.out.cols, args.shards};
+  if (table.shards.empty()) table.shards = {{args.pool.data, 0}};
+  if (!PoolDirectly(device, args.bags, table, /*bits=*/0, args.out)) engine::Run(device, args);
+}
+
+const Implement<PoolBagsArgs> kPoolBags(PoolBags);
 const Implement<BagSizesArgs> kBagSizes(engine::Run);
 const Implement<PoolPositionsArgs> kPoolPositions(engine::Run);
 

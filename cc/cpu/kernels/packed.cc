@@ -1,6 +1,7 @@
 // Sums of packed rows.
 #include "cc/cpu/device.h"
 #include "cc/cpu/kernels/borrowed.h"
+#include "cc/cpu/kernels/direct.h"
 #include "cc/cpu/simd/dispatch.h"
 #include "cc/engine/pack_rows.h"
 #include "cc/engine/packed_bag.h"
@@ -9,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "cc/cpu/kernels/packed.cc"
 #include "hwy/foreach_target.h"
 
-#include "cc/cpu/kernels/addressed-inl.h"
+#include "cc/cpu/kernels/direct-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tso::cpu::HWY_NAMESPACE {
@@ -120,6 +121,15 @@ void SumPacked(Device& device, const AddressedRows& rows, int bits, const Addres
   });
 }
 
+bool SumPackedDirectly(Device& device, const Collection& collection,
+                       const std::vector<Feature>& features) {
+  bool allowed = true;
+  VisitPacking(collection.bits, [&](auto packing) {
+    allowed = SumDirectlyWith<PackedFold<decltype(packing)>, float>(device, collection, features);
+  });
+  return allowed;
+}
+
 }  // namespace tso::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -130,8 +140,18 @@ void SumPacked(Device& device, const AddressedRows& rows, int bits, const Addres
   TSO_DISPATCH(SumPacked)(device, rows, bits, sums);
 }
 
+bool SumPackedDirectly(Device& device, const Collection& collection,
+                       const std::vector<Feature>& features) {
+  return TSO_DISPATCH(SumPackedDirectly)(device, collection, features);
+}
+
+void PoolPacked(Device& device, const PackedBagsArgs& args) {
+  const CollectionTable table{args.layout.hash, false, args.out.cols, {{args.packed.data, 0}}};
+  if (!PoolDirectly(device, args.bags, table, args.bits, args.out)) engine::Run(device, args);
+}
+
 const Implement<PackRowsArgs> kPackRows(engine::Run);
-const Implement<PackedBagsArgs> kPackedBags(engine::Run);
+const Implement<PackedBagsArgs> kPackedBags(PoolPacked);
 
 }  // namespace tso::cpu
 #endif
