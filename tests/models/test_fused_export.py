@@ -1,7 +1,7 @@
 """The bags of an export without kernels give the kernels' results and errors, in few ops."""
 
 import itertools
-import re
+from functools import partial
 
 import keras
 import numpy as np
@@ -9,9 +9,9 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_close, forms, int_input, normal, raises, to_numpy
+from tests.support import assert_close, forms, int_input, normal, to_numpy
 from tf_sparse_ops import layers
-from tf_sparse_ops._src.stock.deferred import deferring
+from tf_sparse_ops._src.stock.cpu_only import cpu_only
 
 ROWS = 6
 
@@ -25,19 +25,15 @@ def fused(function, *inputs):
         return tf.TensorSpec([None] * value.shape.rank, value.dtype)
 
     def call(*inputs):
-        with tso.portable(), deferring() as checks:
-            return checks.confirmed(function(*inputs))
+        with tso.portable(), cpu_only():
+            return function(*inputs)
 
     return tf.function(call, tf.nest.map_structure(spec, inputs), autograph=False)
 
 
-def assert_fails_with(text, function, *inputs):
-    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+def assert_fails_with(pattern, function, *inputs):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"(?s){pattern}"):
         function(*inputs)
-    message = caught.value.message.replace("\\", "")
-    for name, value in re.findall(r"\[(\w+) =\] \[([^\]]*)\]", message):
-        message = message.replace(f"{{{name}}}", value)
-    assert text in message
 
 
 def ids_of(rng, layout, padding):
@@ -159,13 +155,13 @@ def test_a_bad_id_or_offset_is_named(padding):
 
     served = fused(bags, tf.constant([0]), tf.constant([0]))
     for ids, offsets, message in [
-        ([0, 6, 7], [0], "`ids[1]` = 6 is not in [0, 6)"),
-        ([0, 1, -2], [0], "`ids[2]` = -2 is not in [0, 6)"),
-        ([0, 1], [1], "`offsets[0]` = 1 breaks"),
-        ([0, 1], [0, -1], "`offsets[1]` = -1 breaks"),
-        ([0, 1], [0, 2, 1], "`offsets[2]` = 1 breaks"),
-        ([0, 1], [0, 3], "`offsets[1]` = 3 breaks"),
-        ([0, 1], [], "`offsets` must start at 0"),
+        ([0, 6, 7], [0], r"\[1\] == 6 out of range \[0, 6\)"),
+        ([0, 1, -2], [0], r"\[2\] == -2 out of range \[0, 6\)"),
+        ([0, 1], [1], "splits must be 0"),
+        ([0, 1], [0, -1], "splits should be non decreasing"),
+        ([0, 1], [0, 2, 1], "splits should be non decreasing"),
+        ([0, 1], [0, 3], "splits should be non decreasing"),
+        ([0, 1], [], "splits must be 0"),
     ]:
         assert_fails_with(message, served, ids, tf.constant(offsets, tf.int32))
 
@@ -181,14 +177,34 @@ def test_a_collection_names_the_feature_that_is_bad():
     layer.build()
     served = fused(embed, *[tf.constant([0])] * 3)
     for *inputs, message in [
-        ([0, 3], [1], [0, 1, 1], "`ids[1]` = 3 is not in [0, 3), in feature 'user'"),
-        ([0], [1, -1], [0, 2], "`ids.values[1]` = -1 is not in [0, 4), in feature 'tags'"),
-        ([0], [1, 1], [0, 1], "`row_splits[1]` = 1 breaks the rule that splits rise from 0 to 2"),
-        ([0], [1, 1], [1, 2], "`row_splits[0]` = 1 breaks"),
-        ([0, 0], [1], [0, 9, 1], "`row_splits[1]` = 9 breaks"),
-        ([0, 0], [1], [0, 1], "feature 'tags' has 1 examples and feature 'user' has 2"),
+        ([0, 3], [1], [0, 1, 1], r"= 3 is not in \[0, 3\).*feature_user"),
+        ([0], [1, -1], [0, 2], r"== -1 out of range \[0, 4\).*feature_tags"),
+        ([0], [1, 1], [0, 1], "Final value of ragged splits.*feature_tags"),
+        ([0], [1, 1], [0, 3], "Final value of ragged splits.*feature_tags"),
+        ([0], [1, 1], [1, 2], "splits must be 0.*feature_tags"),
+        ([0], [1, 1], [], "splits may not be empty.*feature_tags"),
+        ([0, 0], [1], [0, 9, 1], "splits should be non decreasing.*feature_tags"),
+        ([0, 0], [1], [0, 1], r"must be equal: shape\[0\] = \[2,2\] vs. shape\[1\] = \[1,2\]"),
     ]:
         assert_fails_with(message, served, *inputs)
+
+
+@pytest.mark.parametrize("bad", [-2, ROWS, 2**32, -(2**63)])
+def test_every_kind_of_bag_refuses_an_id_that_is_no_row(bad):
+    """No assertion of ours is in the graph, so this is what holds TensorFlow's ops to it."""
+    table = tf.ones([ROWS, 2])
+    bags = [
+        partial(tso.embedding_bag, table),
+        partial(tso.embedding_bag, tf.cast(table, tf.float16)),
+        partial(tso.quantized_embedding_bag, tso.quantize_table(table)),
+    ]
+    dense = tf.constant([[1, bad]], tf.int64)
+    for bag, ids, combiner, padding, weighted in itertools.product(
+        bags, (dense, tf.RaggedTensor.from_tensor(dense)), ("mean", "single"), (None, -1), (0, 1)
+    ):
+        weights = tf.ones_like(ids, tf.float32) if weighted else None
+        call = partial(bag, combiner=combiner, padding_id=padding, per_id_weights=weights)
+        assert_fails_with(rf"{bad} (is not in|out of range) \[0, 6\)", fused(call, ids), ids)
 
 
 def test_a_bag_in_a_branch_makes_its_own_checks():
@@ -201,11 +217,11 @@ def test_a_bag_in_a_branch_makes_its_own_checks():
     served = fused(bags, tf.constant([[0]]))
     assert_close(served([[1, 0]]), [[3]])
     assert_close(served([[0, 9]]), [[1]])
-    assert_fails_with("`ids[1]` = 9 is not in [0, 2)", served, [[1, 9]])
+    assert_fails_with(r"`ids.*is not in.*\[9\]", served, [[1, 9]])
 
 
 @pytest.mark.parametrize("combiner", ["sum", "single"])
-def test_under_xla_an_export_skips_a_bad_id_or_refuses_to_compile(tmp_path, combiner):
+def test_under_xla_an_export_skips_a_bad_id(tmp_path, combiner):
     bag = layers.EmbeddingBag(2, 1, combiner, weights=[[1.0], [2.0]])
     model, ids = keras.Sequential([int_input(2, name="ids"), bag]), tf.constant([[1, 7]], tf.int64)
     expected = [[2]] if combiner == "sum" else [[[2], [0]]]
@@ -216,18 +232,25 @@ def test_under_xla_an_export_skips_a_bad_id_or_refuses_to_compile(tmp_path, comb
     def by_signature(loaded):
         return lambda ids: loaded.signatures["serving_default"](ids=ids)["output_0"]
 
-    for function in new.serve, old.serve, by_signature(old):
+    for function in new.serve, old.serve, by_signature(new), by_signature(old):
         assert_close(tf.function(function, jit_compile=True)(ids), expected)
     for function in new.serve, by_signature(new), by_signature(old):
-        assert_fails_with("`ids[1]` = 7 is not in [0, 2)", function, ids)
-    with raises(tf.errors.InvalidArgumentError, "XLA"):
-        tf.function(by_signature(new), jit_compile=True)(ids)
+        assert_fails_with(r"= 7 is not in \[0, 2\)", function, ids)
 
-    with tf.GradientTape() as tape:
-        out = new.serve([[1, 1]])
-    grad = tape.gradient(out, new.variables[0])
-    assert isinstance(grad, tf.IndexedSlices)
-    assert_close(tf.convert_to_tensor(grad), [[0], [2]])
+    for function in new.serve, by_signature(new):
+        with tf.GradientTape() as tape:
+            out = function(tf.constant([[1, 1]], tf.int64))
+        grad = tape.gradient(out, new.variables[0])
+        assert isinstance(grad, tf.IndexedSlices)
+        assert_close(tf.convert_to_tensor(grad), [[0], [2]])
+
+
+def test_xla_compiles_the_signature_of_a_model_with_segment_ops(tmp_path):
+    bag = layers.EmbeddingBag(3, 1, "mean", padding_id=0, weights=[[9.0], [1.0], [2.0]])
+    tso.export(keras.Sequential([int_input(3, name="ids"), bag]), tmp_path, kernels=False)
+    loaded = tf.saved_model.load(tmp_path)
+    compiled = tf.function(loaded.signatures["serving_default"], jit_compile=True)
+    assert_close(compiled(ids=tf.constant([[1, 0, 2]], tf.int64))["output_0"], [[1.5]])
 
 
 def test_no_op_makes_later_reads_copy_a_table():
@@ -251,4 +274,4 @@ def test_packed_tables_give_the_kernels_vectors_and_errors():
     served = fused(embed, ids)
     for actual, expected in zip(served(ids), embed(ids), strict=True):
         assert_close(actual, to_numpy(expected))
-    assert_fails_with("`ids[0, 1]` = 7 is not in [0, 6), in feature 'items'", served, [[1, 7]])
+    assert_fails_with(r"= 7 is not in \[0, 6\).*feature_items", served, [[1, 7]])

@@ -14,7 +14,7 @@ from tf_sparse_ops._src import requests
 from tf_sparse_ops._src.compat import execute_fn_for_device, is_trackable
 from tf_sparse_ops._src.dispatch import for_any_device, portable
 from tf_sparse_ops._src.graph.graph import Graph
-from tf_sparse_ops._src.stock.deferred import deferring
+from tf_sparse_ops._src.stock.cpu_only import cpu_only
 
 Specs: TypeAlias = (
     "tf.TypeSpec | keras.InputSpec | keras.KerasTensor | Sequence[Specs] | Mapping[str, Specs]"
@@ -62,9 +62,10 @@ def export(
     requests.require_distinct_names(inputs)
     specs = _specs_of(model, given)
     with for_any_device() if kernels else portable():
-        # A server's session would keep the choice between two forms as a call, which takes time.
-        serve, fastest = [_traced(model, specs)] * 2 if kernels else _portable_forms(model, specs)
-        _write(model, path, serve, requests.with_dense_inputs(fastest, specs, inputs))
+        serve, in_a_session = (
+            [_traced(model, specs)] * 2 if kernels else _portable_forms(model, specs)
+        )
+        _write(model, path, serve, requests.with_dense_inputs(in_a_session, specs, inputs))
 
 
 def export_portable(
@@ -75,7 +76,7 @@ def export_portable(
     """Writes a SavedModel that stock TensorFlow and TensorFlow Serving load without this package.
 
     This is `tso.export` with `kernels=False`, except that the signature `serving_default` takes a
-    `Graph` as its eight arrays, and is a little slower so that XLA can compile it.
+    `Graph` as its eight arrays.
 
     >>> model = keras.Sequential([keras.Input([2], dtype="int64"), tso.layers.EmbeddingBag(9, 4)])
     >>> tso.export_portable(model, "served")
@@ -97,8 +98,8 @@ def export_portable(
     inputs = requests.inputs_of(given, graphs_as_edges=False)
     specs = _specs_of(model, given)
     with portable():
-        serve, _ = _portable_forms(model, specs)
-        _write(model, path, serve, requests.with_dense_inputs(serve, specs, inputs))
+        serve, in_a_session = _portable_forms(model, specs)
+        _write(model, path, serve, requests.with_dense_inputs(in_a_session, specs, inputs))
 
 
 def _signature_of(model: keras.layers.Layer, given: Sequence[Specs] | None) -> list[Any]:
@@ -159,31 +160,34 @@ def _resources_of(model: keras.layers.Layer) -> list[Any]:
     return [each for each in seen.values() if isinstance(each, kind)]
 
 
-def _traced(call: Callable[..., Any], specs: list[Any]) -> Any:
-    function = tf.function(lambda *inputs: call(*inputs), specs, autograph=False)
+def _traced(
+    call: Callable[..., Any], specs: list[Any], attributes: dict[str, bool] | None = None
+) -> Any:
+    function = tf.function(
+        lambda *inputs: call(*inputs), specs, autograph=False, experimental_attributes=attributes
+    )
     function.get_concrete_function()
     return function
 
 
 def _portable_forms(model: Callable[..., Any], specs: list[Any]) -> tuple[Any, Any]:
-    """The model for any use, and with fused bags, which XLA cannot compile.
+    """The model for a `tf.function`, and for a server's session.
 
-    The first holds both forms of a bag, and TensorFlow drops one when it first runs the function.
+    Both hold a form with fused bags for a CPU, and a general one for a GPU or XLA. TensorFlow drops
+    one form from the first. A session would be left with a call, which costs more than a branch.
     """
-    has_bags = False
 
     def fused(*inputs: Any) -> Any:
-        nonlocal has_bags
-        with deferring() as checks:
-            outputs = checks.confirmed(model(*inputs))
-        has_bags = bool(checks.explanations)
-        return outputs
+        with cpu_only():
+            return model(*inputs)
 
     on_a_cpu = _traced(fused, specs)
-    _require_stock_ops(on_a_cpu.get_concrete_function())
+    _require_stock_ops(on_a_cpu)
     elsewhere = _traced(model, specs)
-    if not has_bags:
+    if _op_types(on_a_cpu) == _op_types(elsewhere):
         return elsewhere, elsewhere
+    # Each op of a branch that is not taken costs time.
+    in_one_op = _traced(elsewhere, specs, {"_noinline": True})
 
     # Directly in a branch, a custom gradient would not work once it is loaded.
     def either(*inputs: Any) -> Any:
@@ -191,13 +195,21 @@ def _portable_forms(model: Callable[..., Any], specs: list[Any]) -> tuple[Any, A
             {"CPU": partial(on_a_cpu, *inputs)}, partial(elsewhere, *inputs)
         )
 
-    return _traced(either, specs), on_a_cpu
+    def branching(*inputs: Any) -> Any:
+        forms = [partial(form, *inputs) for form in (on_a_cpu, in_one_op)]
+        return tf.switch_case(tf.raw_ops.DeviceIndex(device_names=["CPU"]), forms)
+
+    return _traced(either, specs), _traced(branching, specs)
 
 
-def _require_stock_ops(function: tf.types.experimental.ConcreteFunction) -> None:
-    graph = function.graph.as_graph_def()
+def _op_types(function: Any) -> list[str]:
+    graph = function.get_concrete_function().graph.as_graph_def()
     nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
-    if ours := sorted({node.op for node in nodes if node.op.startswith("Tso>")}):
+    return sorted(node.op for node in nodes)
+
+
+def _require_stock_ops(function: Any) -> None:
+    if ours := sorted({op for op in _op_types(function) if op.startswith("Tso>")}):
         raise ValueError(
             f"The model would still need tf_sparse_ops, for {', '.join(ours)}. It calls a "
             "`tf.function` that was traced before, or a loaded SavedModel. Remove the decorator, "

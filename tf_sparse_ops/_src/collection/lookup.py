@@ -1,5 +1,6 @@
 """Looks many features up, with one kernel call for the tables of each type and device."""
 
+import re
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from tf_sparse_ops._src.compat import local_copy, watched_handle
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.embedding.native import lookup as native_bags
 from tf_sparse_ops._src.embedding.packed_table import PackedTable
-from tf_sparse_ops._src.embedding.specs import Packing
+from tf_sparse_ops._src.embedding.specs import Lookup, Packing
 from tf_sparse_ops._src.embedding.table import Table
 from tf_sparse_ops._src.stock.segments import as_matrix
 from tf_sparse_ops._src.tensors import ensure_shape
@@ -98,13 +99,21 @@ def _together(call: Features, tables: Sequence[Shards], dtype: tf.DType) -> Resu
 def _one_by_one(call: Features, tables: Sequence[Shards], dtype: tf.DType) -> Results:
     results, lookups = Results([], []), choose(native.feature_rows, portable.feature_rows)(call)
     for f, lookup in zip(call.features, lookups, strict=True):
-        vectors, _ = _as_table(call.tables[f.table], tables[f.table]).pool_bags(lookup)
+        # An error from a stock op names its node, and so the feature.
+        with tf.name_scope("feature_" + re.sub(r"[^A-Za-z0-9]", "_", f.name)):
+            vectors, _ = _as_table(call.tables[f.table], tables[f.table]).pool_bags(lookup)
         shape, static_shape = f.bag_shape(), f.static_bag_shape()
         if vectors.shape.rank != static_shape.rank + 1:
             vectors = tf.reshape(vectors, tf.concat([shape, [lookup.dim]], axis=0))
         vectors.set_shape(static_shape.concatenate([lookup.dim]))
         results.vectors.append(tf.cast(vectors, dtype))
         if f.combiner == "single":
-            filled = native_bags.bag_sizes(lookup)[1] > 0 if lookup.offsets else lookup.ids >= 0
-            results.masks.append(ensure_shape(tf.reshape(filled, shape), static_shape))
+            results.masks.append(ensure_shape(tf.reshape(_is_filled(lookup), shape), static_shape))
     return results
+
+
+def _is_filled(lookup: Lookup) -> tf.Tensor:
+    """For each bag of combiner "single"."""
+    if lookup.offsets:
+        return native_bags.bag_sizes(lookup)[1] > 0
+    return tf.cast(lookup.ids, tf.int64) != (lookup.padding_id[0] if lookup.padding_id else -1)

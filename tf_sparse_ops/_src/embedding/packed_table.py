@@ -10,6 +10,7 @@ from tf_sparse_ops._src.compat import int64_shape, local_copy
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.embedding.fetched import pool_fetched
 from tf_sparse_ops._src.embedding.native import packed as native
+from tf_sparse_ops._src.embedding.portable import fused
 from tf_sparse_ops._src.embedding.portable import packed as portable
 from tf_sparse_ops._src.embedding.specs import Lookup, Packing
 from tf_sparse_ops._src.types import TensorLike
@@ -67,6 +68,9 @@ class PackedTable(NamedTuple):
         packed = portable.checked(
             self._readable(), self.packing, self.packing.blocks_per_row * block
         )
+        if not self.packing.block and fused.suits(lookup, self.static_shape()[0]):
+            unpack = partial(portable.unpacked, packing=self.packing, width=block)
+            return fused.pool_bags(lookup, packed, unpack), None
         read = partial(portable.read_blocks, packed, self.packing, block)
         return pool_fetched(lookup, shape, read)[0], None
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from functools import partial
-from itertools import accumulate
 
 import tensorflow as tf
 
@@ -12,23 +10,20 @@ from tf_sparse_ops._src.embedding.portable import fused
 from tf_sparse_ops._src.embedding.portable.hashing import hashed_slots
 from tf_sparse_ops._src.embedding.specs import Lookup
 from tf_sparse_ops._src.stock.checks import literal, require, require_each
-from tf_sparse_ops._src.stock.deferred import Checks, open_checks
+from tf_sparse_ops._src.stock.cpu_only import is_cpu_only
 from tf_sparse_ops._src.stock.segments import numbers, replace, take
 from tf_sparse_ops._src.tensors import ensure_shape, num_rows
 
 
 def feature_rows(call: Features) -> list[Lookup]:
-    if not (checks := open_checks()):
-        return [_checked(f, call) for f in call.features]
-    with _one_batch_size(call):
-        return [_deferred(checks, f, call) for f in call.features]
+    return [(_fused if _can_fuse(f, call) else _checked)(f, call) for f in call.features]
 
 
 def check_features(call: Features) -> list[tf.Tensor]:
     takes_any_id = all(table.ids == "index_or_skip" for table in call.tables)
-    if open_checks() and call.concat and takes_any_id:  # The lookups see to the rest.
-        with _one_batch_size(call):
-            return [tf.constant(True)]
+    if is_cpu_only() and call.concat and takes_any_id:
+        # The lookups and the concat see to the rest.
+        return [tf.constant(True)]
     return [_checked(f, call).ids for f in call.features]
 
 
@@ -41,46 +36,30 @@ def _checked(f: FeatureIds, call: Features) -> Lookup:
     return _as_bags(f, rows, table.dim)
 
 
-def _deferred(checks: Checks, f: FeatureIds, call: Features) -> Lookup:
+def _can_fuse(f: FeatureIds, call: Features) -> bool:
+    """Whether the bag's own ops would read, and so check, all of the feature."""
+    ignores_splits = f.combiner == "single" and f.row_splits is not None
+    is_general = f.max_length or f.combiner == "max" or call.tables[f.table].shards > 1
+    return is_cpu_only() and not (is_general or ignores_splits)
+
+
+def _fused(f: FeatureIds, call: Features) -> Lookup:
     table = call.tables[f.table]
-    # These take the general form of a bag, which would word an error without the feature's name.
-    if f.max_length or f.combiner == "max" or table.shards > 1:
-        return _checked(f, call)
-    checks.explanations.append(partial(_checked, f, call))
     with _weights_fit(f):
         weights = None if f.weights is None else tf.identity(f.weights)
     if table.ids == "index":
-        rows, padding = fused.safe_ids(checks, f.ids, table.rows, f.padding_id), f.padding_id
-        if f.combiner == "single" and padding is not None:  # Its mask is where the rows are -1.
-            rows, padding = replace(rows, rows == padding, -1), -1
+        rows, padding = f.ids, f.padding_id
     else:
         rows = _rows(f, table)
         padding = None if table.ids == "hash" and f.padding_id is None else -1
-    splits = None if f.row_splits is None else fused.safe_splits(checks, f.row_splits, rows)
-    f = f._replace(row_splits=splits, weights=weights)
-    if splits is None and weights is None and rows.shape.rank == 1:  # Nothing is to be pooled.
+    f = f._replace(weights=weights)
+    if f.row_splits is None and weights is None and rows.shape.rank == 1:  # Nothing is pooled.
         f = f._replace(combiner="single")
-    lookup = _as_bags(f, rows, table.dim)
     padding_id = [] if padding is None else [tf.constant(padding, tf.int64)]
-    return fused.SafeLookup(*lookup._replace(padding_id=padding_id))
-
-
-def _one_batch_size(call: Features) -> AbstractContextManager[None]:
-    """One assertion for all the features. It picks a string, which XLA could not."""
-    if not call.concat:
-        return nullcontext()
-    features = call.features
-    lists = [f.ids if f.row_splits is None else f.row_splits for f in features]
-    shapes = tf.concat(tf.shape_n([tf.cast(each, tf.int64) for each in lists]), axis=0)
-    firsts = list(accumulate((each.shape.rank for each in lists[:-1]), initial=0))
-    sizes = tf.gather(shapes, firsts) - [int(f.row_splits is not None) for f in features]
-    differs = sizes != sizes[0]
-    culprit = tf.argmax(differs)
-    message = tf.gather([_batch_size_rule(f, features[0]) for f in features], culprit)
-    data = [message, "own =", tf.gather(sizes, culprit), "first =", sizes[0]]
-    check = tf.raw_ops.Assert(condition=~tf.reduce_any(differs), data=data)
-    context: AbstractContextManager[None] = tf.control_dependencies([check])
-    return context
+    lookup = _as_bags(f, rows, table.dim)._replace(padding_id=padding_id)
+    if f.row_splits is None:
+        return lookup
+    return fused.SplitLookup(*lookup._replace(offsets=[f.row_splits]))
 
 
 def _batch_size_rule(f: FeatureIds, first: FeatureIds) -> str:

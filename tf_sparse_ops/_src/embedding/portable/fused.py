@@ -1,10 +1,13 @@
-"""Plain bags for an export on a CPU, in few ops."""
+"""Plain bags for an export on a CPU, in few ops, which check the ids and offsets themselves."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tf_sparse_ops._src.embedding.specs import Lookup
 from tf_sparse_ops._src.stock.checks import with_shape
-from tf_sparse_ops._src.stock.deferred import Checks
+from tf_sparse_ops._src.stock.cpu_only import is_cpu_only
 from tf_sparse_ops._src.stock.segments import weighted_by_segment
 from tf_sparse_ops._src.tensors import is_half, widen
 
@@ -16,116 +19,104 @@ _REDUCE = {
 }
 
 
-class SafeLookup(Lookup):
-    """Its int64 ids are rows or padding, its offsets are among its ids, and it has been checked."""
+class SplitLookup(Lookup):
+    """Its offsets are row splits, so they end with the number of ids."""
 
     __slots__ = ()
 
 
-def suits(lookup: Lookup, rows: int | tf.Tensor) -> bool:
+class _Entries(NamedTuple):
+    """Lists of the ids that are no padding."""
+
+    rows: tf.Tensor
+    bags: tf.Tensor
+    weights: tf.Tensor | None
+
+
+def suits(lookup: Lookup, rows: int | tf.Tensor | None) -> bool:
     """The stock max has other rules for NaN and for ties."""
     ranks = [each.shape.rank for each in (lookup.ids, *lookup.offsets, *lookup.padding_id)]
-    is_plain = lookup.hash == "none" and isinstance(rows, int) and rows > 0
+    is_plain = is_cpu_only() and lookup.hash == "none" and isinstance(rows, int) and rows > 0
     is_single_by_offsets = lookup.combiner == "single" and bool(lookup.offsets)
     return (
         is_plain and lookup.combiner in _REDUCE and None not in ranks and not is_single_by_offsets
     )
 
 
-def safe_ids(
-    checks: Checks, ids: tf.Tensor, rows: int, padding: int | tf.Tensor | None
+def pool_bags(
+    lookup: Lookup, table: tf.Tensor, unpack: Callable[[tf.Tensor], tf.Tensor] | None = None
 ) -> tf.Tensor:
-    ids, low, high = tf.cast(ids, tf.int64), 0, rows - 1
-    known = None if padding is None else tf.get_static_value(padding)
-    if known is not None and -1 <= known <= rows:
-        low, high, padding = min(low, int(known)), max(high, int(known)), None
-    safe = _clipped(ids, low, high)
-    if padding is not None:
-        safe = tf.where(tf.equal(ids, padding), ids, safe)
-    checks.equal.add([safe], [ids])
-    return safe
-
-
-def safe_offsets(checks: Checks, offsets: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
-    offsets, zero = tf.cast(offsets, tf.int64), tf.zeros([1], tf.int64)
-    bounds = tf.concat([offsets, tf.shape(ids, tf.int64)], axis=0)
-    checks.at_most.add([zero, offsets, bounds[:1]], [bounds, zero])
-    return _clipped(offsets, 0, tf.size(ids, tf.int64))
-
-
-def safe_splits(checks: Checks, splits: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
-    """Offsets that end with the number of ids."""
-    splits, zero, end = tf.cast(splits, tf.int64), tf.zeros([1], tf.int64), tf.shape(ids, tf.int64)
-    checks.at_most.add([zero, splits], [splits, end])
-    checks.equal.add([splits[:1], splits[-1:]], [zero, end])
-    return _clipped(splits, 0, tf.size(ids, tf.int64))
-
-
-def _clipped(values: tf.Tensor, low: int, high: int | tf.Tensor) -> tf.Tensor:
-    """`tf.clip_by_value` is two ops."""
-    return tf.raw_ops.ClipByValue(t=values, clip_value_min=low, clip_value_max=high)
-
-
-def made_safe(checks: Checks, lookup: Lookup, rows: int) -> SafeLookup:
-    ids = safe_ids(checks, lookup.ids, rows, lookup.padding_id[0] if lookup.padding_id else None)
-    offsets = [safe_offsets(checks, each, ids) for each in lookup.offsets]
-    shape = tf.shape(ids, tf.int64)
-    weights = [with_shape("per_id_weights", each, shape) for each in lookup.per_id_weights]
-    return SafeLookup(*lookup._replace(ids=ids, offsets=offsets, per_id_weights=weights))
-
-
-def pool_bags(lookup: SafeLookup, table: tf.Tensor) -> tf.Tensor:
-    ids, weights, is_single = lookup.ids, lookup.per_id_weights, lookup.combiner == "single"
-    if not (lookup.offsets or lookup.padding_id or weights):
-        if is_single:
+    """`unpack` turns a matrix of a packed table's rows into their values."""
+    ids, combiner = lookup.ids, lookup.combiner
+    if not (lookup.offsets or lookup.padding_id or lookup.per_id_weights or unpack):
+        if combiner == "single":
             return tf.gather(table, ids)
         # A gather prefetches and uses every thread, which the segment ops do not.
-        if lookup.combiner == "sum" or (lookup.combiner == "mean" and ids.shape[-1]):
-            reduce = tf.reduce_sum if lookup.combiner == "sum" else tf.reduce_mean
+        if combiner == "sum" or (combiner == "mean" and ids.shape[-1]):
+            reduce = tf.reduce_sum if combiner == "sum" else tf.reduce_mean
             return tf.cast(reduce(widen(tf.gather(table, ids)), axis=-2), table.dtype)
 
-    rows, weights = _flat(ids), [_flat(each) for each in weights]
-    if lookup.offsets:  # Ids with no bag at all would fail here, ahead of the check that says why.
-        count = tf.size(rows) * tf.sign(tf.size(lookup.offsets[0]))
-        rows, *weights = (each[:count] for each in (rows, *weights))
-    bag_of, size = _bags(lookup, rows)
-    if lookup.padding_id:
-        kept = tf.squeeze(tf.where(tf.not_equal(rows, lookup.padding_id[0])), 1)
-        rows, bag_of, *weights = (tf.gather(each, kept) for each in (rows, bag_of, *weights))
-    if weights or is_half(table):
-        vectors = widen(tf.gather(table, rows))
-        factors = weights[0] if weights else None
-        output = weighted_by_segment(vectors, factors, bag_of, size, lookup.combiner)
+    shape, static_shape = _shape_of_bags(lookup)
+    size = shape[0] if static_shape.rank == 1 else tf.reduce_prod(shape)
+    rows, bags, weights = _entries(lookup, size)
+    if weights is not None or unpack or is_half(table):
+        vectors = (unpack or widen)(tf.gather(table, rows))
+        output = weighted_by_segment(vectors, weights, bags, size, combiner)
+        width = vectors.shape[1:]
     else:
-        reduce = _REDUCE[lookup.combiner]
-        output = reduce(table, rows, bag_of, num_segments=size, sparse_gradient=True)
+        output = _REDUCE[combiner](table, rows, bags, num_segments=size, sparse_gradient=True)
+        width = table.shape[1:]
+    if static_shape.rank != 1:
+        output = tf.reshape(output, tf.concat([shape, tf.shape(output)[1:]], axis=0))
+    output.set_shape(static_shape.concatenate(width))
+    return output if unpack else tf.cast(output, table.dtype)
 
-    static_shape = ids.shape if is_single else ids.shape[:-1]
+
+def _shape_of_bags(lookup: Lookup) -> tuple[tf.Tensor, tf.TensorShape]:
+    if isinstance(lookup, SplitLookup):
+        (splits,) = lookup.offsets
+        return tf.shape(splits) - 1, splits[:-1].shape
     if lookup.offsets:
-        static_shape = lookup.offsets[0].shape
-    elif static_shape.rank != 1:
-        shape = tf.shape(ids) if is_single else tf.shape(ids)[:-1]
-        output = tf.reshape(output, tf.concat([shape, table.shape[1:]], axis=0))
-    output.set_shape(static_shape.concatenate(table.shape[1:]))
-    return tf.cast(output, table.dtype)
+        return tf.shape(lookup.offsets[0]), lookup.offsets[0].shape
+    ids = lookup.ids
+    if lookup.combiner == "single":
+        return tf.shape(ids), ids.shape
+    return tf.shape(ids)[:-1], ids.shape[:-1]
+
+
+def _entries(lookup: Lookup, size: tf.Tensor) -> _Entries:
+    given = [lookup.ids]
+    for weights in lookup.per_id_weights:
+        given.append(with_shape("per_id_weights", weights, tf.shape(lookup.ids, tf.int64)))
+    if lookup.offsets:
+        bags = _bags(lookup)
+    else:
+        given = [_as_row_per_bag(each, lookup.combiner, size) for each in given]
+        bags = tf.broadcast_to(tf.range(size)[:, None], tf.shape(given[0]))
+    if lookup.padding_id:
+        kept = tf.where(tf.not_equal(tf.cast(given[0], tf.int64), lookup.padding_id[0]))
+        given = [tf.gather_nd(each, kept) for each in given]
+        bags = tf.gather_nd(bags, kept) if lookup.offsets else kept[:, 0]
+    rows, *weights = map(_flat, given)
+    return _Entries(rows, _flat(bags), weights[0] if weights else None)
+
+
+def _as_row_per_bag(values: tf.Tensor, combiner: str, size: tf.Tensor) -> tf.Tensor:
+    if combiner == "single":
+        return tf.reshape(values, [-1, 1])
+    return values if values.shape.rank == 2 else tf.reshape(values, [size, tf.shape(values)[-1]])
 
 
 def _flat(values: tf.Tensor) -> tf.Tensor:
     return values if values.shape.rank == 1 else tf.reshape(values, [-1])
 
 
-def _bags(lookup: SafeLookup, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The bag of each id, which never falls, and the number of bags."""
-    if lookup.offsets:
-        (offsets,) = lookup.offsets
-        starts = tf.raw_ops.DenseBincount(
-            input=offsets[1:], size=tf.size(rows, tf.int64), weights=tf.zeros([0], tf.int32)
-        )
-        return tf.cumsum(starts), tf.size(offsets)
-    if lookup.combiner == "single":
-        return tf.range(size := tf.size(rows)), size
-    shape = tf.shape(lookup.ids)
-    if lookup.ids.shape.rank != 2:
-        shape = tf.stack([tf.reduce_prod(shape[:-1]), shape[-1]])
-    size = shape[0]
-    return _flat(tf.broadcast_to(tf.expand_dims(tf.range(size), 1), shape)), size
+def _bags(lookup: Lookup) -> tf.Tensor:
+    """The bag of each id. The op refuses splits that do not rise from 0 to the number of ids."""
+    splits = tf.cast(lookup.offsets[0], tf.int64)
+    if not isinstance(lookup, SplitLookup):
+        splits = tf.concat([splits, tf.shape(lookup.ids, tf.int64)], axis=0)
+    cells, _, _ = tf.raw_ops.RaggedTensorToSparse(
+        rt_nested_splits=[splits], rt_dense_values=lookup.ids, name="row_splits"
+    )
+    return cells[:, 0]

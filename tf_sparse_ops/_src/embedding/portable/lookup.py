@@ -18,7 +18,6 @@ from tf_sparse_ops._src.stock.checks import (
     require_each,
     with_shape,
 )
-from tf_sparse_ops._src.stock.deferred import open_checks
 from tf_sparse_ops._src.stock.segments import (
     counts,
     extremes,
@@ -41,11 +40,8 @@ class _Bags(NamedTuple):
 def pool_bags(lookup: Lookup, pool: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
     """The output and `max_indices`."""
     layout = Layout.of(int64_shape(pool), lookup.dim, lookup.hash)
-    if (checks := open_checks()) and fused.suits(lookup, layout.rows):
-        if not isinstance(safe := lookup, fused.SafeLookup):
-            checks.explanations.append(lambda: (_bags(lookup), slots_of(lookup, layout)))
-            safe = fused.made_safe(checks, lookup, layout.rows)
-        return fused.pool_bags(safe, whole_pool(pool, dtype)), tf.zeros([0, layout.dim], tf.int64)
+    if fused.suits(lookup, layout.rows):
+        return fused.pool_bags(lookup, whole_pool(pool, dtype)), tf.zeros([0, layout.dim], tf.int64)
     bags, read = _bags(lookup), partial(read_rows, pool, dtype)
     slots = slots_of(lookup, layout)
     slots = replace(slots, bags.of_id[:, None] < 0, -1)

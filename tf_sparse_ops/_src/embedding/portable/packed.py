@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tf_sparse_ops._src.embedding.specs import Packing
 from tf_sparse_ops._src.stock.checks import require, require_each
-from tf_sparse_ops._src.stock.segments import divide, numbers, replace
+from tf_sparse_ops._src.stock.segments import as_matrix, divide, numbers, replace
 from tf_sparse_ops._src.tensors import Size, num_rows
 
 
@@ -57,16 +57,25 @@ def read_blocks(packed: tf.Tensor, packing: Packing, block: Size, slots: tf.Tens
     if not packed.shape[0]:  # A gather needs a row to read.
         missing = tf.cast(tf.shape(packed)[0] == 0, tf.int32)
         packed = tf.pad(packed, [[0, missing], [0, 0]])
-    group, count = packing.blocks_per_row, packing.factor_bytes
+    group = packing.blocks_per_row
     rows = tf.gather(packed, tf.maximum(slots, 0) // group)
+    first = (slots % group * block)[:, None] if group > 1 else None
+    return replace(unpacked(rows, packing, block, first), slots[:, None] < 0, 0)
+
+
+def unpacked(
+    rows: tf.Tensor, packing: Packing, width: Size, first: tf.Tensor | None = None
+) -> tf.Tensor:
+    """`width` values of each row, from its start or else from its column in `first`."""
+    count = packing.factor_bytes
     factors = tf.bitcast(tf.reshape(rows[:, -count:], [-1, 2, count // 2]), packing.factor_type)
     scale, bias = tf.split(tf.cast(factors, tf.float32), 2, axis=1)
-
-    columns, per_byte = numbers(block), 8 // packing.bits
-    if group > 1:
-        columns += (slots % group * block)[:, None]
-    codes = tf.gather(rows, columns // per_byte, axis=1, batch_dims=int(group > 1))
+    codes = rows[:, :-count]
     if packing.bits == 4:
-        shifts = tf.cast(columns % 2 * 4, tf.int32)
-        codes = tf.bitwise.right_shift(tf.cast(codes, tf.int32), shifts) % 16
-    return replace(tf.cast(codes, tf.float32) * scale + bias, slots[:, None] < 0, 0)
+        halves = tf.stack([codes & 15, tf.bitwise.right_shift(codes, 4)], axis=2)
+        codes = as_matrix(halves)
+    if first is None:
+        codes = codes[:, :width]
+    else:
+        codes = tf.gather(codes, first + numbers(width), axis=1, batch_dims=1)
+    return tf.cast(codes, tf.float32) * scale + bias

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_sparse_ops._src.compat import int64_shape, is_branch_for_xla
 from tf_sparse_ops._src.stock.checks import require
-from tf_sparse_ops._src.stock.deferred import is_deferring
+from tf_sparse_ops._src.stock.cpu_only import is_inside_cpu_only
 from tf_sparse_ops._src.stock.segments import (
     as_matrix,
     counts,
@@ -88,7 +88,7 @@ def read_rows(pool: tf.Tensor, dtype: tf.DType, rows: tf.Tensor) -> tf.Tensor:
     if (known := tf.get_static_value(shape)) is None or known[0] == 0:
         filled = filled[: num_rows(rows) * tf.minimum(shape[0], 1)]  # An empty table has none.
     # In an export, a fused bag may read the same table whole, and must find it not gathered from.
-    if pool.dtype == tf.resource and not is_deferring():
+    if pool.dtype == tf.resource and not is_inside_cpu_only():
         found = tf.raw_ops.ResourceGather(resource=pool, indices=filled, dtype=dtype)
     else:
         found = tf.gather(whole_pool(pool, dtype), filled)
