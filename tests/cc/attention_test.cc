@@ -165,6 +165,20 @@ TEST(AttentionWithScalarKeysMatchesALoopOnFourHeadsAtATime) {
     CheckAttention({hubs, loops, 4, 1, 3, 17, DType::kFloat32, kTolerance});
 }
 
+TEST(AttentionWithRowsForKeysMatchesALoopOnFourHeadsAtATime) {
+  const Graph graph = Grouped(WithInDegrees({5, 0, 1, 70, 2}, 6));
+  for (int64_t depth : {2, 8, 16, 27, 48}) {
+    for (int present : {0, 1, 16, 17}) {
+      CheckAttention({graph, depth != 8, depth == 16 ? 8 : 4, depth, present == 1 ? depth : 21,
+                      present, DType::kFloat32});
+    }
+  }
+  CheckAttention({graph, true, 4, 1, 5, 0, DType::kFloat32});
+  const Graph hubs = Grouped(WithInDegrees({2100, 1023, 1024}, 3));
+  for (int present : {0, 17})
+    CheckAttention({hubs, present > 0, 4, 5, 3, present, DType::kFloat32});
+}
+
 TEST(AttentionSumsAHubInChunks) {
   const Graph graph = Grouped(WithInDegrees({3100, 0, 1023}, 3));
   for (int present : {1, 22}) CheckAttention({graph, true, 2, 1, 4, present});

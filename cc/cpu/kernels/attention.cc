@@ -10,7 +10,6 @@
 #define HWY_TARGET_INCLUDE "cc/cpu/kernels/attention.cc"
 #include "hwy/foreach_target.h"
 
-#include "cc/cpu/kernels/links-inl.h"
 #include "cc/cpu/kernels/quads-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -93,48 +92,68 @@ class AttendFold : public SoftmaxState<A> {
   LinkBatch<A> batch_;
 };
 
-// A chunk's scores are all at hand before its values are read, so nothing is rescaled.
+// The same, four heads at a time.
 class QuadFold : public SoftmaxState<float> {
  public:
   QuadFold(const AttentionArgs& args, const LinksAtNodes& links)
       : SoftmaxState(args.attention), a_(args.attention), links_(a_, links) {}
 
   HWY_NOINLINE void operator()(int64_t node, int64_t begin, int64_t end, float* state) {
-    const QuadTag d;
-    QuadLinks::Quads& scores = weights_[0];
     float *largest = state + heads_ * stride_, *sums = largest + heads_;
-    links_.Find(node, begin, end);
-    const int count = links_.count;
-    for (int64_t head = 0; head < heads_; head += kQuad) {
-      const Quad query = links_.At(a_.in.query, node, head),
-                 factor = links_.At(a_.in.attention, 0, head), none = hn::Set(d, -INFINITY);
-      Quad best = none;
-      for (int link = 0; link < count; ++link) {
-        const Quad score =
-            factor * LeakyRelu<float>(query + links_.AtFarEnd(a_.in.key, link, head));
-        scores.Set(link, score);
-        best = hn::Max(best, score);
-      }
-      scores.Pad(count, -INFINITY);
-
-      const QuadLinks::Quads* keep = links_.Keep(head);
-      const Vec<float> shift = Repeated(hn::IfThenZeroElse(best == none, best));
-      Vec<float> total = hn::Zero(Tag<float>());
-      for (int i = 0; i < count * kQuad; i += kLanes<float>) {
-        const Vec<float> powers = Exp<float>(scores.Load(i) - shift);
-        total += powers;
-        scores.Store(i, keep ? powers * keep->Load(i) : powers);
-      }
-      hn::StoreU(best, d, largest + head);
-      hn::StoreU(SumOfQuads(total), d, sums + head);
-      links_.SumRows(a_.in.value, head, weights_, {state + head * stride_}, stride_);
+    std::fill(state, sums + heads_, 0);
+    std::fill_n(largest, heads_, -INFINITY);
+    for (bool is_first = true; begin < end; is_first = false) {
+      links_.Take(node, begin, end);
+      for (int64_t h = 0; h < heads_; h += kQuad)
+        AddBatch(h, is_first, state + h * stride_, largest + h, sums + h);
     }
   }
 
  private:
+  HWY_INLINE void AddBatch(int64_t head, bool is_first, float* values, float* largest,
+                           float* sums) {
+    const QuadTag quad;
+    const int size = links_.count * kQuad;
+    links_.Score(head, scores_);
+    const Vec<float> before = hn::LoadDup128(Tag<float>(), largest);
+    Vec<float> best = before;
+    for (int i = 0; i < size; i += kLanes<float>) best = hn::Max(best, scores_.Load(i));
+    const Quad after = AcrossQuads(MaxReducer{}, best);
+    const Vec<float> shift = Repeated(FiniteShifts(after));
+    hn::StoreU(after, quad, largest);
+    if (!is_first) Rescale(Exp<float>(before - shift), values, sums);
+
+    const QuadLinks::Quads* keep = links_.Keep(head);
+    Vec<float> total = hn::Zero(Tag<float>());
+    for (int i = 0; i < size; i += kLanes<float>) {
+      const Vec<float> powers = Exp<float>(scores_.Load(i) - shift);
+      total += powers;
+      scores_.Store(i, keep ? powers * keep->Load(i) : powers);
+    }
+    hn::StoreU(hn::LoadU(quad, sums) + AcrossQuads(SumReducer{}, total), quad, sums);
+    if (a_.in.value == a_.in.key && !HasScalarKeys(a_)) {
+      links_.AddWeighted</*kFetches=*/false>(a_.in.value, a_.width, head, &scores_, {values},
+                                             stride_);
+    } else {
+      links_.AddWeighted</*kFetches=*/true>(a_.in.value, a_.width, head, &scores_, {values},
+                                            stride_);
+    }
+  }
+
+  HWY_INLINE void Rescale(Vec<float> quads, float* values, float* sums) const {
+    const Tag<float> d;
+    HWY_ALIGN float scales[kLanes<float>];
+    hn::Store(quads, d, scales);
+    for (int h = 0; h < kQuad; ++h) {
+      sums[h] *= scales[h];
+      for (float* end = values + stride_; values < end; values += kLanes<float>)
+        hn::Store(hn::Load(d, values) * hn::Set(d, scales[h]), d, values);
+    }
+  }
+
   const Attention a_;
   QuadLinks links_;
-  QuadLinks::Quads weights_[1];
+  QuadLinks::Quads scores_;
 };
 
 template <class A, class Fold>

@@ -25,6 +25,17 @@ HWY_INLINE Vec<A> LeakySlope(Vec<A> x) {
   return hn::IfThenElse(x > hn::Zero(d), hn::Set(d, 1), hn::Set(d, kLeakySlope));
 }
 
+// FiniteShift, lane by lane.
+template <class V>
+HWY_INLINE V FiniteShifts(V largest) {
+  return hn::IfThenZeroElse(largest == hn::Set(hn::DFromV<V>(), -INFINITY), largest);
+}
+
+// A GAT's queries and keys are single numbers, so its scores need no dot products.
+inline bool HasScalarKeys(const Attention& a) {
+  return a.in.attention && a.depth == 1 && !a.in.edge_key;
+}
+
 template <class A>
 class LinkBatch : public LinkCount {
  public:
@@ -47,7 +58,7 @@ class LinkBatch : public LinkCount {
     for (padded = count; padded % kLanes<A>; ++padded)
       far[padded] = far[0], number[padded] = number[0];
     Point(carried_rows_, carried_, far, a_.width);
-    if (!HasScalarKeys()) Point(scored_rows_, far_scored_, far, a_.depth);
+    if (!HasScalarKeys(a_)) Point(scored_rows_, far_scored_, far, a_.depth);
     if (a_.in.edge_key) Point(edge_key_rows_, a_.in.edge_key, number, a_.depth);
     if (a_.in.edge_value) Point(edge_value_rows_, a_.in.edge_value, number, a_.width);
     return true;
@@ -57,7 +68,7 @@ class LinkBatch : public LinkCount {
   // they arrive while others are worked on.
   HWY_INLINE void Prefetch(int64_t head) const {
     PrefetchAhead(carried_, head, a_.width);
-    if (HasScalarKeys() ? head == 0 : far_scored_ != carried_)
+    if (HasScalarKeys(a_) ? head == 0 : far_scored_ != carried_)
       PrefetchAhead(far_scored_, head, a_.depth);
   }
 
@@ -104,16 +115,11 @@ class LinkBatch : public LinkCount {
       static_cast<A*>(tensor)[number[k] * a_.heads + head] = values.values[k];
   }
 
-  // A GAT's queries and keys are single numbers, so their sums take a link to a lane too.
-  HWY_INLINE bool HasScalarKeys() const {
-    return a_.in.attention && a_.depth == 1 && !a_.in.edge_key;
-  }
-
   // The heads must come in order. The lanes past the last link get -inf.
   HWY_INLINE void Score(int64_t head) {
     const Tag<A> d;
     const A* attention = static_cast<const A*>(a_.in.attention);
-    if (HasScalarKeys()) {
+    if (HasScalarKeys(a_)) {
       const PerLink<A>& others = far_keys_.Read(*this, far_scored_, far, a_.heads, head);
       const Vec<A> own = hn::Set(d, near_scored_[node_ * a_.heads + head]),
                    factor = hn::Set(d, attention[head]);
