@@ -74,6 +74,30 @@ void ReduceRuns(Device& device, const Runs& runs, int64_t state_size, MakeFold m
   });
 }
 
+template <class T>
+struct ReadRow {
+  static constexpr int kMaxVectors = 8;
+
+  const T* table;
+
+  HWY_INLINE void Prefetch(int64_t, int64_t offset, int64_t col, int64_t width) const {
+    PrefetchTile(table + offset + col, width);
+  }
+
+  template <class Count>
+  HWY_INLINE Vec<T> operator()(int64_t, int64_t, int64_t offset, int64_t col, Count count) const {
+    return LoadWide(table + offset + col, count);
+  }
+};
+
+// Covers a row of between one and two vectors in one pass. Some columns are in both.
+template <class T>
+struct OverlappingTile : Tile<T, 2> {
+  int64_t second;
+
+  HWY_INLINE int64_t Col(int vector) const { return vector * second; }
+};
+
 // Folds gathered rows, a tile of columns at a time, with the tile in registers.
 // `read(run, entry, offset, col, count)` returns the lanes at `col` of the row at `offset`.
 template <class T, class Reducer, class Read>
@@ -88,6 +112,11 @@ class RowFold {
         read_(read) {}
 
   HWY_NOINLINE void operator()(int64_t run, int64_t begin, int64_t end, A* state) const {
+    if constexpr (std::is_base_of_v<ReadRow<T>, Read>) {
+      if (kLanes<T> < width_ && width_ < 2 * kLanes<T>) {
+        return FoldTile(run, begin, end, OverlappingTile<T>{{0}, width_ - kLanes<T>}, state);
+      }
+    }
     ForEachTile<T, Read::kMaxVectors>(
         width_, [&](auto tile) HWY_ATTR { FoldTile(run, begin, end, tile, state); });
   }
@@ -114,29 +143,13 @@ class RowFold {
         totals[v] = Combine(Reducer{}, totals[v], read_(run, e, offset, tile.Col(v), tile.count));
       }
     }
-    for (int v = 0; v < Tile::kVectors; ++v) hn::Store(totals[v], d, state + tile.Col(v));
+    for (int v = 0; v < Tile::kVectors; ++v) hn::StoreU(totals[v], d, state + tile.Col(v));
   }
 
   const uint32_t* rows_;
   int64_t last_entry_;
   int64_t width_;
   Read read_;
-};
-
-template <class T>
-struct ReadRow {
-  static constexpr int kMaxVectors = 8;
-
-  const T* table;
-
-  HWY_INLINE void Prefetch(int64_t, int64_t offset, int64_t col, int64_t width) const {
-    PrefetchTile(table + offset + col, width);
-  }
-
-  template <class Count>
-  HWY_INLINE Vec<T> operator()(int64_t, int64_t, int64_t offset, int64_t col, Count count) const {
-    return LoadWide(table + offset + col, count);
-  }
 };
 
 template <class T, class Reducer, class Read, class Finish>
