@@ -8,10 +8,9 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src.graph.graph import Graph
-from tf_sparse_ops._src.graph.layers.convolution import (
-    checked_flag,
-)
+from tf_sparse_ops._src.graph.layers.convolution import checked_flag
 from tf_sparse_ops._src.graph.layers.graph_layer import GraphLayer
+from tf_sparse_ops._src.graph.layers.network import apply_network
 from tf_sparse_ops._src.graph.layers.nodes import (
     Features,
     Nodes,
@@ -110,7 +109,7 @@ class GINConv(GraphLayer, KernelLayer):
         epsilon = tf.cast(self.trained_epsilon, dst.dtype) if self.train_epsilon else self.epsilon
         own = (1 + epsilon) * dst if self.train_epsilon or self.epsilon else dst
         total = signals_first(sums + own)
-        return self.network(tf.cast(total, self.compute_dtype))
+        return apply_network(self.network, tf.cast(total, self.compute_dtype))
 
     def compute_output_shape(self, x_shape: Any) -> Shape:
         return tuple(self.network.compute_output_shape(_summed_shape(x_shape)))
