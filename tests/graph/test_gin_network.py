@@ -68,7 +68,12 @@ def test_outputs_losses_and_gradients_are_those_of_calling_the_network(rng, kind
             output = call()
             loss = tf.reduce_sum(output * upstream) + sum(model.losses)
         grads = tape.gradient(loss, [x, *layer.trainable_weights])
-        return [output, loss, *grads, *(tf.identity(w) for w in layer.weights if w.dtype == "float32")]
+        return [
+            output,
+            loss,
+            *grads,
+            *(tf.identity(w) for w in layer.weights if w.dtype == "float32"),
+        ]
 
     sums = tf.constant(adjacency)
     wanted = results(network, lambda: network(sums @ x, training=training))
