@@ -91,7 +91,7 @@ HWY_INLINE void SumTerms(const IdGrads& grads, const MergedIds& merged, uint32_t
         totals[v] += scale * LoadWide(grad + tile.Col(v), tile.count);
       }
     }
-    for (int v = 0; v < tile.kVectors; ++v) hn::Store(totals[v], d, terms + tile.Col(v));
+    for (int v = 0; v < tile.kVectors; ++v) StoreNarrow(totals[v], terms + tile.Col(v), tile.count);
   });
 }
 
@@ -126,105 +126,102 @@ void ScatterBySlab(Device& device, const Slabs<T>& slabs) {
   });
 }
 
-// The terms of some ids of a slab, filed by the range of pool rows that they go to.
+// The pool row and the terms of each hash, for the ids of a slab that one round takes.
 template <class T>
 class Parcel {
  public:
   using A = Accum<T>;
 
-  static int64_t Stride(const PoolLayout& layout) { return RoundUp(layout.dim, kLanes<T>); }
-  static int64_t Capacity(const PoolLayout& layout) { return CeilDiv(1 << 12, Stride(layout)); }
-
-  Parcel(Device& device, const PoolLayout& layout, int shift)
+  Parcel(Device& device, const PoolLayout& layout, int64_t ids)
       : layout_(layout),
-        shift_(shift),
-        starts_(((layout.hash.rows() - 1) >> shift) + 3),
-        terms_(device.scratch().Allocate<A>(Capacity(layout) * Stride(layout))),
-        found_(device.scratch().Allocate<Entry>(2 * Capacity(layout) * layout.BlocksPerId())),
-        filed_(found_ + Capacity(layout) * layout.BlocksPerId()) {}
+        blocks_(layout.BlocksPerId()),
+        block_(Min(layout.block, layout.dim)),
+        size_(ids * blocks_),
+        slots_(device.scratch().Allocate<uint32_t>(size_)),
+        terms_(device.scratch().Allocate<A>(size_ * block_)) {}
 
-  int64_t ranges() const { return starts_.size() - 2; }
-
-  HWY_NOINLINE void Fill(const Slabs<T>& slabs, int64_t begin, int64_t end, uint32_t* buffer) {
-    const uint32_t dim = layout_.dim, block = Min(layout_.block, layout_.dim),
-                   stride = Stride(layout_);
-    Entry* last = found_;
-    uint32_t first_term = 0;
+  // Fills `count` places from `place` on, with the ids in [begin, end) and then with nothing.
+  HWY_NOINLINE void Fill(const Slabs<T>& slabs, int64_t begin, int64_t end, int64_t place,
+                         int64_t count, uint32_t* buffer) const {
+    const int64_t blocks = blocks_;
+    uint32_t* last = slots_ + place * blocks;
     ForEachId(SlotWindow(slabs.merged.ids, layout_, buffer), begin, end,
               [&](int64_t id, const uint32_t* slots) HWY_ATTR {
-                SumTerms<T>(slabs.grads, slabs.merged, id, terms_ + first_term);
-                for (uint32_t col = 0; col < dim; col += block, slots += SlotWindow::kStride) {
-                  *last++ = {*slots, first_term + col};
-                }
-                first_term += stride;
+                SumTerms<T>(slabs.grads, slabs.merged, id, terms_ + (last - slots_) * block_);
+                for (int64_t j = 0; j < blocks; ++j) *last++ = slots[j * SlotWindow::kStride];
               });
-    const int shift = shift_;
-    int64_t* const starts = starts_.data();
-    Entry* const filed = filed_;
-    std::fill(starts_.begin(), starts_.end(), 0);
-    for (const Entry* entry = found_; entry < last; ++entry) ++starts[(entry->slot >> shift) + 2];
-    std::partial_sum(starts_.begin(), starts_.end(), starts);
-    for (const Entry* entry = found_; entry < last; ++entry) {
-      filed[starts[(entry->slot >> shift) + 1]++] = *entry;
-    }
+    std::fill(last, slots_ + (place + count) * blocks, kNoSlot);
   }
 
-  HWY_NOINLINE void AddRange(int64_t range, A* sums) const {
-    const int64_t dim = layout_.dim, block = layout_.block;
-    const uint32_t stride = Stride(layout_);
-    const Entry *entry = filed_ + starts_[range], *end = filed_ + starts_[range + 1];
-    for (; block == 1 && entry < end; ++entry) {
-      hwy::Prefetch(sums + std::min(entry + 32, end - 1)->slot);
-      sums[entry->slot] = sums[entry->slot] + terms_[entry->term] + A(0);
-    }
-    for (; entry < end; ++entry) {
-      const Entry later = *std::min(entry + 16, end - 1);
-      hwy::Prefetch(sums + later.slot * block), hwy::Prefetch(terms_ + later.term);
-      AddToRow(terms_ + entry->term, sums + entry->slot * block,
-               std::min(block, dim - entry->term % stride));
+  // Adds the terms that go to the rows in [begin, end).
+  HWY_NOINLINE void AddRows(uint32_t begin, uint32_t end, A* sums) const {
+    const hn::ScalableTag<uint32_t> d;
+    uint32_t found[kScanned + kAhead];
+    for (int64_t first = 0; first < size_; first += kScanned) {
+      int64_t count = 0;
+      for (int64_t i = first, last = Min(first + kScanned, size_); i < last; i += hn::Lanes(d)) {
+        const auto is_inside =
+            hn::Load(d, slots_ + i) - hn::Set(d, begin) < hn::Set(d, end - begin);
+        count += hn::CompressStore(hn::Iota(d, i), is_inside, d, found + count);
+      }
+      if (count == 0) continue;
+      std::fill_n(found + count, kAhead, found[count - 1]);
+      AddHashes(found, count, sums);
     }
   }
 
  private:
-  struct Entry {
-    uint32_t slot, term;
-  };
+  static constexpr int64_t kScanned = 4096, kAhead = 16;
+
+  HWY_INLINE void AddHashes(const uint32_t* hashes, int64_t count, A* sums) const {
+    const uint32_t* slots = slots_;
+    const A* terms = terms_;
+    const int64_t stride = layout_.block, block = block_, cut = blocks_ * block - layout_.dim;
+    for (const uint32_t *hash = hashes, *end = hashes + count; hash < end; ++hash) {
+      hwy::Prefetch(sums + slots[hash[kAhead]] * stride);
+      A* row = sums + slots[*hash] * stride;
+      if (block == 1) {
+        *row = *row + terms[*hash] + A(0);
+      } else {
+        hwy::Prefetch(terms + hash[kAhead] * block);
+        AddToRow(terms + *hash * block, row,
+                 cut && (*hash + 1) % blocks_ == 0 ? block - cut : block);
+      }
+    }
+  }
 
   PoolLayout layout_;
-  int shift_;
-  std::vector<int64_t> starts_;
+  int64_t blocks_, block_, size_;
+  uint32_t* slots_;
   A* terms_;
-  Entry *found_, *filed_;
 };
 
-// For many more workers than slabs. In each round they fill parcels, and then each adds one range
-// of a slab's parcels. A row takes its terms in the order of the ids, so the bits are the same.
+// For many more workers than slabs. In each round they fill a parcel for each slab, and then each
+// adds to one range of its rows. A row takes its terms in the order of the ids, so the bits are the
+// same.
 template <class T>
 void ScatterByRange(Device& device, const Slabs<T>& slabs) {
   const PoolLayout layout = slabs.grads.layout;
-  const int64_t per_slab = CeilDiv(2 * device.workers(), slabs.count);
-  int shift = 0;
-  while ((layout.hash.rows() - 1) >> shift >= 2 * per_slab) ++shift;
+  const int64_t parts = CeilDiv(device.workers(), slabs.count), rows = layout.hash.rows();
+  const int64_t share = RoundUp(CeilDiv(1 << 14, layout.dim), kLanes<float>);
   std::vector<Parcel<T>> parcels;
-  while (int64_t(parcels.size()) < slabs.count * per_slab)
-    parcels.emplace_back(device, layout, shift);
-  const int64_t capacity = Parcel<T>::Capacity(layout), ranges = parcels[0].ranges();
+  while (int64_t(parcels.size()) < slabs.count) parcels.emplace_back(device, layout, parts * share);
   const auto buffers = device.AllocatePerWorker<uint32_t>(SlotWindow::BufferSize(layout));
 
   device.ForEachRange(slabs.count * slabs.pool_size, 0.5, [&](int, int64_t begin, int64_t end) {
     std::fill(slabs.pools + begin, slabs.pools + end, kUntouched<Accum<T>>);
   });
-  for (int64_t done = 0; done < slabs.Begin(1); done += per_slab * capacity) {
-    device.RunTasks(parcels.size(), [&](int worker, int64_t number) HWY_ATTR {
-      const int64_t slab = number / per_slab, end = slabs.Begin(slab + 1);
-      const int64_t begin = slabs.Begin(slab) + done + number % per_slab * capacity;
-      parcels[number].Fill(slabs, begin, std::min(begin + capacity, end), buffers[worker]);
+  for (int64_t done = 0; done < slabs.Begin(1); done += parts * share) {
+    device.RunTasks(slabs.count * parts, [&](int worker, int64_t task) HWY_ATTR {
+      const int64_t slab = task / parts, place = task % parts * share;
+      const int64_t begin = slabs.Begin(slab) + done + place;
+      const int64_t end = Min(begin + share, slabs.Begin(slab + 1));
+      parcels[slab].Fill(slabs, begin, end, place, share, buffers[worker]);
     });
-    device.RunTasks(slabs.count * ranges, [&](int, int64_t task) HWY_ATTR {
-      const int64_t slab = task / ranges;
-      for (int64_t number = slab * per_slab; number < (slab + 1) * per_slab; ++number) {
-        parcels[number].AddRange(task % ranges, slabs.Pool(slab));
-      }
+    device.RunTasks(slabs.count * parts, [&](int, int64_t task) HWY_ATTR {
+      const int64_t slab = task / parts, part = task % parts;
+      parcels[slab].AddRows(PartBegin(rows, parts, part), PartBegin(rows, parts, part + 1),
+                            slabs.Pool(slab));
     });
   }
 }
@@ -248,7 +245,7 @@ DensePoolGrad SumIntoPoolOf(Device& device, const IdGrads& grads) {
   A* sums = device.scratch().Allocate<A>(slabs * size);
   const int64_t threads =
       std::min<int64_t>(device.workers(), device.TasksFor(2.0 * num_ids * layout.dim));
-  // Filing the terms takes three to four times the work.
+  // Sharing a slab takes up to twice the work.
   (threads >= 4 * slabs ? ScatterByRange<T> : ScatterBySlab<T>)(device,
                                                                 {grads, merged, slabs, size, sums});
   uint8_t* touched = device.scratch().Allocate<uint8_t>(rows);
