@@ -51,7 +51,7 @@ def _recommenders() -> Iterator[Case]:
 
 def _whole_steps(tolokers: Path | None) -> Iterator[Case]:
     yield from _recommenders()
-    graphs = {"power law": (workloads.power_law, {"GCN": 2.5, "GraphSAGE": 2.5, "GAT": 6.0})}
+    graphs = {"power law": (workloads.power_law, {"GCN": 2.5, "GraphSAGE": 2.5, "GAT": 6})}
     if tolokers:
         targets = {"GCN": 1.4, "GraphSAGE": 1.4, "GAT": 12, "GATv2": 30}
         graphs = {"tolokers": (partial(inputs.labelled_nodes, path=tolokers), targets)} | graphs
