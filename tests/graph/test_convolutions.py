@@ -97,6 +97,16 @@ def test_a_block_gives_the_first_rows_of_the_whole_graph(rng, make, kind):
     )
 
 
+@pytest.mark.parametrize("kind", ["sage", "sage_max", "gin", "rgcn"])
+def test_one_row_does_not_stand_for_every_destination(rng, make, kind):
+    (layer, data), x, graph = make, normal(rng, [1, WIDTH]), tso.Graph(0 * SRC, DST, 1, NODES)
+    with raises(ValueError, "The graph has 7 destinations, but `x` has 1 rows"):
+        layer(x, graph, **data())
+    spec = tf.TensorSpec([None, WIDTH], x.dtype)
+    with invalid("The graph has 7 destinations, but `x` has 1 rows"):
+        tf.function(lambda x: layer(x, graph, **data()), [spec], autograph=False)(x)
+
+
 @pytest.mark.parametrize("kind", ["gatv2", "transformer", "gin", "rgcn", "lg"])
 def test_second_derivatives_reach_the_edge_data_and_the_attention_weights(rng, make, kind):
     (layer, data), graph = make, tso.Graph(SRC, DST, NODES)

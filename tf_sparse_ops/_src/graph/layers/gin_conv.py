@@ -89,7 +89,7 @@ class GINConv(GraphLayer, KernelLayer):
         edge_features: TensorLike | None = None,
         training: bool | None = None,
     ) -> tf.Tensor:
-        nodes = Nodes.of(x, src_index, dst_index)
+        nodes = Nodes.of(x, src_index, dst_index).with_every_destination()
         if any(isinstance(rows, tf.SparseTensor) for rows in (nodes.src, nodes.dst)):
             raise TypeError(
                 "GINConv takes no sparse `x`. Put a dense layer or a GCNConv before it."

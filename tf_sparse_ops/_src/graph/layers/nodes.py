@@ -10,13 +10,17 @@ import tensorflow as tf
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.graph.edges import as_edges, num_receivers
 from tf_sparse_ops._src.graph.specs import Edges
-from tf_sparse_ops._src.stock.checks import with_shape
+from tf_sparse_ops._src.stock.checks import require, with_shape
 from tf_sparse_ops._src.tensors import Size, ensure_shape, num_rows
 from tf_sparse_ops._src.types import TensorLike
 
 Rows: TypeAlias = TensorLike | tf.SparseTensor
 Features: TypeAlias = Rows | tuple[Rows, Rows]
 """One set of nodes, or the sending and the receiving ones."""
+_TOO_FEW_ROWS = (
+    "The graph has {nodes} destinations, but `x` has {rows} rows. Where destinations are not the "
+    "first of the sources, give a pair `(x_src, x_dst)`."
+)
 
 
 def is_pair(x_or_shape: Any) -> bool:
@@ -55,6 +59,17 @@ class Nodes(NamedTuple):
         return cls(
             edges, src, _first_rows(src, num_dst) if edges.dst_groups else src, num_dst, False
         )
+
+    def with_every_destination(self) -> Self:
+        """For a layer that adds each destination's own row, where a single one would broadcast."""
+        if self.is_pair or not self.edges.dst_groups:
+            return self
+        rows, wanted = num_rows(self.src), self.num_dst
+        if isinstance(rows, int) and isinstance(wanted, int) and rows < wanted:
+            raise ValueError(_TOO_FEW_ROWS.format(nodes=wanted, rows=rows))
+        fit = rows >= wanted
+        with require(fit, _TOO_FEW_ROWS, nodes=wanted, rows=rows):
+            return self if fit is True else self._replace(dst=tf.identity(self.dst))
 
     def of_destinations(self, rows: tf.Tensor) -> tf.Tensor:
         """From rows for the sources, where those include the destinations."""

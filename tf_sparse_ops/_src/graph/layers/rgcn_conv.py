@@ -84,7 +84,7 @@ class RGCNConv(Convolution):
         *,
         edge_type: TensorLike,
     ) -> tf.Tensor:
-        nodes = Nodes.of(x, src_index, dst_index)
+        nodes = Nodes.of(x, src_index, dst_index).with_every_destination()
         own = self._project(nodes.dst, self.root_kernel)
         kernel = tf.cast(self.kernel, own.dtype)
         if self.num_bases:

@@ -65,7 +65,7 @@ class SAGEConv(Convolution):
     def call(
         self, x: Features, src_index: TensorLike | Graph, dst_index: TensorLike | None = None
     ) -> tf.Tensor:
-        nodes = Nodes.of(x, src_index, dst_index)
+        nodes = Nodes.of(x, src_index, dst_index).with_every_destination()
 
         def aggregate(rows: tf.Tensor) -> tf.Tensor:
             return send_along(nodes.edges, rows, self.aggregator, nodes.num_dst, ties="split")[0]
