@@ -193,6 +193,14 @@ def test_weights_in_another_layout_are_refused(wrap, form):
             wrap(lambda ids, w: bag(ids, per_id_weights=w))(form([[1, 2], [3]]), form(weights))
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "graph"])
+@pytest.mark.parametrize("splits", [[0, 1, 2], [0, 1, 4], [0, 2, -7], [1, 2, 3], [0]])
+def test_row_splits_must_span_the_ids(wrap, splits):
+    ids = tf.RaggedTensor.from_row_splits([1, 2, 3], splits, validate=False)
+    with invalid("`ids.row_splits` must run from 0 to 3"):
+        wrap(bag)(ids)
+
+
 def test_a_sparse_id_outside_its_shape_is_refused():
     with invalid("`ids.indices[1, 0]` = 2 is outside [2"):
         bag(tf.SparseTensor([[0, 0], [2, 0]], [5, 6], [2, 1]))

@@ -144,6 +144,36 @@ def test_a_reloaded_model_takes_a_graph_as_its_edges_and_names_a_bad_one(tmp_pat
         signature(**request | {"g_dst": tf.constant([1, 0, 3, 0], tf.int64)})
 
 
+@pytest.mark.parametrize("kernels", [True, False])
+def test_a_request_whose_parts_do_not_fit_gets_no_scores(tmp_path, kernels):
+    inputs = {name: int_input(None, ragged=True, name=name) for name in ("tags", "left", "right")}
+    inputs["seen"] = int_input(2, sparse=True, name="seen")
+    bag, fields = layers.EmbeddingBag(9, 2), {name: inputs[name] for name in ("left", "right")}
+    outputs = [bag(inputs["tags"]), bag(inputs["seen"]), layers.HashedFields(99, 2)(fields)]
+    tso.export(keras.Model(inputs, outputs), tmp_path, kernels=kernels)
+    served = tf.saved_model.load(tmp_path)
+    request = {f"{name}_values": [1, 2] for name in inputs}
+    request |= {f"{name}_row_splits": [0, 1, 2] for name in ("tags", *fields)}
+    request |= {"seen_indices": [[0, 0], [1, 0]], "seen_dense_shape": [2, 2]}
+
+    def send(**change):
+        parts = {name: tf.constant(part, tf.int64) for name, part in (request | change).items()}
+        return served.signatures["serving_default"](**parts)
+
+    assert_close(send()["output_0"], to_numpy(bag(tf.constant([[1], [2]]))))
+    for change, message in [
+        ({"tags_row_splits": [0, 1, 1]}, "`ids.row_splits` must run from 0 to"),
+        ({"left_row_splits": [0, 1, 1]}, "left.*row_splits` must run from 0 to"),
+        ({"left_row_splits": [0, 1, 3]}, "left.*row_splits` must run from 0 to"),
+        ({"right_row_splits": [1, 1, 2]}, "right.*row_splits` must run from 0 to"),
+        ({"left_row_splits": [0, 3, 2]}, "offsets"),
+        ({"seen_values": [1, 2, 3]}, "values` must have shape|values .3. do not match"),
+        ({"seen_values": [1]}, "values` must have shape|values .1. do not match"),
+    ]:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            send(**change)
+
+
 def test_export_portable_still_takes_a_graph_as_its_arrays(tmp_path):
     tso.export_portable(functional_graph()[0], tmp_path)
     signature = tf.saved_model.load(tmp_path).signatures["serving_default"]

@@ -63,7 +63,16 @@ def for_any_device() -> contextlib.AbstractContextManager[None]:
 def stays_on_cpus() -> bool:
     """Whether what is traced now will meet no other device. A SavedModel may meet any."""
     kinds = {device.device_type for device in tf.config.list_logical_devices()}
-    return kinds == {"CPU"} and not (is_being_saved() or _FOR_ANY_DEVICE.get())
+    return kinds == {"CPU"} and not _will_be_saved()
+
+
+def spares_waits() -> bool:
+    """Whether what is traced now is a step for a GPU's kernels, and will meet no request."""
+    return choose(native=not (stays_on_cpus() or _will_be_saved()), portable=False)
+
+
+def _will_be_saved() -> bool:
+    return is_being_saved() or _FOR_ANY_DEVICE.get()
 
 
 @functools.cache

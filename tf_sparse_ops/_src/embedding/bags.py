@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.dispatch import choose
+from tf_sparse_ops._src.dispatch import choose, spares_waits
 from tf_sparse_ops._src.embedding.native import sparse_ids as native
 from tf_sparse_ops._src.embedding.portable import sparse_ids as portable
 from tf_sparse_ops._src.embedding.specs import Lookup
 from tf_sparse_ops._src.graph.send_recv import send_u_recv
-from tf_sparse_ops._src.stock.checks import literal, require_each
-from tf_sparse_ops._src.tensors import ensure_shape
+from tf_sparse_ops._src.stock.checks import literal, require, require_each
+from tf_sparse_ops._src.tensors import ensure_shape, num_rows
 from tf_sparse_ops._src.types import BagsLike, TensorLike
 
 
@@ -119,12 +120,28 @@ def flat_weights(ids: tf.RaggedTensor, weights: tf.RaggedTensor, where: str = ""
     return values
 
 
+def checked_splits(name: str, splits: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """Checks both ends, which a lookup does not see. A request's splits come unchecked."""
+    message = f"`{literal(name)}.row_splits` must run from 0 to {{size}}, but is {{splits}}"
+    size = num_rows(values)
+    if tf.executing_eagerly():  # Ops would cost more than the lookup.
+        known = np.asarray(splits)
+        with require(known[0] == 0 and known[-1] == size, message, size=size, splits=known):
+            return splits
+    if spares_waits():
+        return splits
+    fit = (splits[0] == 0) & (tf.cast(splits[-1], tf.int64) == size)
+    with require(fit, message, size=size, splits=splits):
+        return tf.identity(splits)
+
+
 def _from_ragged(ids: tf.RaggedTensor, weights: tf.RaggedTensor | None, combiner: str) -> Bags:
     *outer_splits, bag_splits = ids.nested_row_splits
     if weights is not None:
         weights = flat_weights(ids, weights)
     if combiner == "single" or ids.flat_values.shape.rank not in (None, 1):
         return Bags(ids.flat_values, None, weights, ids.with_flat_values)
+    bag_splits = checked_splits("ids", bag_splits, ids.flat_values)
     # Eagerly, `[:-1]` costs more than the lookup.
     offsets = tf.raw_ops.StridedSlice(input=bag_splits, begin=[0], end=[-1], strides=[1])
     if not outer_splits:

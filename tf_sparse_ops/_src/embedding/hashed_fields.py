@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.embedding.bags import as_bags, as_ids, as_padding
+from tf_sparse_ops._src.embedding.bags import as_bags, as_ids, as_padding, checked_splits
 from tf_sparse_ops._src.embedding.hashed_bag import as_int64, hashed_embedding_bag
 from tf_sparse_ops._src.embedding.portable.hashing import seed_key
 from tf_sparse_ops._src.stock.words import GOLDEN_RATIO
@@ -101,14 +101,17 @@ def _as_ragged(name: str, feature: Any, combiner: str) -> tf.RaggedTensor:
     if isinstance(feature, tf.SparseTensor):
         bags = as_bags(feature, None, None, "sum", tf.float32)
         feature = tf.RaggedTensor.from_row_starts(bags.ids, bags.offsets, validate=False)
-    elif not isinstance(feature, tf.RaggedTensor):
+    elif isinstance(feature, tf.RaggedTensor):
+        arguments.check_rank(name, feature, 2)
+        splits = checked_splits(name, feature.row_splits, feature.values)
+        feature = tf.RaggedTensor.from_row_splits(feature.values, splits, validate=False)
+    else:
         feature = as_ids(name, feature)
         if feature.shape.rank is None:
             shape = tf.concat([tf.shape(feature), [1]], axis=0)
             feature = tf.reshape(feature, [shape[0], shape[1]])
         feature = feature[:, None] if feature.shape.rank == 1 else feature
-    arguments.check_rank(name, feature, 2)
-    if not isinstance(feature, tf.RaggedTensor):
+        arguments.check_rank(name, feature, 2)
         feature = tf.RaggedTensor.from_tensor(feature)
     feature = feature.with_values(
         tf.cast(as_ids(name, feature.values), tf.int64)

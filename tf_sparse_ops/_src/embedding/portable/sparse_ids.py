@@ -2,7 +2,9 @@
 
 import tensorflow as tf
 
+from tf_sparse_ops._src.stock.checks import with_shape
 from tf_sparse_ops._src.stock.segments import counts, replace
+from tf_sparse_ops._src.tensors import num_rows
 
 
 def in_row_order(sparse: tf.SparseTensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -11,7 +13,8 @@ def in_row_order(sparse: tf.SparseTensor) -> tuple[tf.Tensor, tf.Tensor]:
     indices = replace(sparse.indices, tf.reduce_any(outside, axis=1, keepdims=True), -1)
     by_column = tf.argsort(indices[:, 1], stable=True)
     order = tf.gather(by_column, tf.argsort(tf.gather(indices[:, 0], by_column), stable=True))
-    return tf.gather(indices, order), tf.gather(sparse.values, order)
+    values = with_shape("values", sparse.values, [num_rows(indices)])
+    return tf.gather(indices, order), tf.gather(values, order)
 
 
 def row_starts(rows: tf.Tensor, height: tf.Tensor) -> tf.Tensor:
