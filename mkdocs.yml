@@ -8,7 +8,7 @@ validation:
   unrecognized_links: warn
   anchors: warn
 hooks: [python/manual/hooks.py]
-watch: [README.md, CONTRIBUTING.md, tf_sparse_ops]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, tf_sparse_ops]
 extra_css: [site.css]
 
 theme:
@@ -49,7 +49,7 @@ nav:
   - Getting started:
       - install.md
       - choosing.md
-      - upgrading.md
+      - CHANGELOG.md
   - Tutorials:
       - A recommender: tutorials/recommender.md
       - A graph network: tutorials/graph_network.md

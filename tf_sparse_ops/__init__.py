@@ -35,7 +35,7 @@ from tf_sparse_ops._src.ranking.functions import (
     rank_attention,
 )
 
-__version__ = "0.2.1"
+__version__ = "0.3.0.dev0"
 
 __all__ = [
     "Feature",

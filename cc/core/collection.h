@@ -30,6 +30,7 @@ struct Feature {
   bool is_list;  // Whether the ids came as one for each example.
   Combiner combiner;
   int64_t max_length = 0;
+  bool keeps_places = false;      // Whether an id with no row takes one of those places.
   const void* weights = nullptr;  // One per id in the tables' Accum type.
 
   // The bags' vectors, or their gradient. With a stride, that is how far apart examples lie.

@@ -42,6 +42,7 @@ struct SampleNeighborsArgs {
 
 struct SampleNonEdgesArgs {
   Edges edges;
+  bool avoids_loops;
   Draws draws;
   int64_t count;
   int64_t* src;

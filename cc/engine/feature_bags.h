@@ -37,17 +37,20 @@ struct FormBags {
     } else if (f.max_length == 0) {
       for (int64_t i = begin; i < end; ++i) Open(f, example, i, i - begin, i, keys[i] < no_key);
     } else {
-      for (int64_t i = end, kept = 0; i-- > begin;) {
-        if (keys[i] < no_key && ++kept > f.max_length) keys[i] = no_key;
-      }
+      const auto takes_place = [&](int64_t i) {
+        return f.keeps_places ? !f.ids.IsPadding(i) : keys[i] < no_key;
+      };
+      int64_t first = end;
+      for (int64_t kept = 0; first > begin && kept < f.max_length;) kept += takes_place(--first);
+      for (int64_t i = begin; i < first; ++i) keys[i] = Max(keys[i], no_key);
       // The ids that were dropped lie in the bags of their neighbours, where they add nothing.
       int64_t place = 0;
       const auto open_next = [&](int64_t start, bool is_filled) {
         Open(f, example, example * f.max_length + place, place, place ? start : begin, is_filled);
         ++place;
       };
-      for (int64_t i = begin; i < end; ++i) {
-        if (keys[i] < no_key) open_next(i, true);
+      for (int64_t i = first; i < end; ++i) {
+        if (takes_place(i)) open_next(i, true);
       }
       while (place < f.max_length) open_next(end, false);
     }

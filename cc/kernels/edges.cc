@@ -20,7 +20,10 @@ Endpoints ReadEnd(const Call& call, const char* name, const char* groups_name, i
   Check(grouped_nodes == num_nodes, "the graph's `", name, "` chooses among ", grouped_nodes,
         " nodes, but the data for them has ", num_nodes, " rows");
   const TensorShape per_edge{end.index.size};
-  end.lists = {IndicesOf(groups[0]), IndicesOf(CheckShape("graph.edges", groups[1], per_edge)),
+  // A spare entry at the end marks a sampled block.
+  const bool is_marked = groups[1].shape() == TensorShape{end.index.size + 1};
+  const Tensor edges = is_marked ? groups[1].Slice(0, end.index.size) : groups[1];
+  end.lists = {IndicesOf(groups[0]), IndicesOf(CheckShape("graph.edges", edges, per_edge)),
                IndicesOf(CheckShape("graph.neighbours", groups[2], per_edge))};
   return end;
 }

@@ -49,6 +49,7 @@ FeatureAttrs::FeatureAttrs(Construction* c)
       table_of_(Attr<std::vector<int64_t>>(c, "table_of")),
       max_lengths_(Attr<std::vector<int64_t>>(c, "max_lengths")),
       padding_ids_(Attr<std::vector<int64_t>>(c, "padding_ids")),
+      keep_places_(Attr<std::vector<bool>>(c, "keep_places")),
       padded_(Attr<std::vector<bool>>(c, "padded")),
       ragged_(Attr<std::vector<bool>>(c, "ragged")),
       weighted_(Attr<std::vector<bool>>(c, "weighted")),
@@ -61,6 +62,7 @@ FeatureAttrs::FeatureAttrs(Construction* c)
   for (const std::string& name : Attr<std::vector<std::string>>(c, "combiners")) {
     combiners_.push_back(CombinerNamed(name));
   }
+  if (keep_places_.empty()) keep_places_.resize(names_.size());
 }
 
 std::vector<CollectionTable> FeatureAttrs::Tables() const {
@@ -91,6 +93,7 @@ Feature FeatureAttrs::FeatureOf(size_t number, const Tensor& ids, const Tensor* 
   f.combiner = combiners_[number];
   f.max_length = CheckEntry("max_lengths", max_lengths_, number, 0,
                             f.combiner == Combiner::kSingle ? kMaxEntries : 0);
+  f.keeps_places = keep_places_[number];
   f.is_list = ids.dims() == 1;
   Check(f.is_list || (ids.dims() == 2 && !row_splits), "the ids of feature '", f.name,
         "' must have shape [B] or [B, L], or be ragged, but have shape ", ids.shape());
@@ -116,6 +119,7 @@ ShapedCollection FeatureAttrs::Read(const Call& call,
   CheckCount("table_of", table_of_.size(), count);
   CheckCount("combiners", combiners_.size(), count);
   CheckCount("max_lengths", max_lengths_.size(), count);
+  CheckCount("keep_places", keep_places_.size(), count);
   CheckCount("padding_ids", padding_ids_.size(), count);
   CheckCount("padded", padded_.size(), count);
   CheckCount("ragged", ragged_.size(), count);

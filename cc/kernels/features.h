@@ -34,7 +34,7 @@ class FeatureAttrs {
   std::vector<std::string> names_;
   std::vector<int64_t> table_of_, max_lengths_, padding_ids_;
   std::vector<Combiner> combiners_;
-  std::vector<bool> padded_, ragged_, weighted_;
+  std::vector<bool> keep_places_, padded_, ragged_, weighted_;
   std::vector<int64_t> table_rows_, table_dims_, table_shards_, table_seeds_;
   std::vector<std::string> table_ids_;
   bool concat_;

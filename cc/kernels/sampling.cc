@@ -46,15 +46,20 @@ class SampleNeighbors : public Kernel {
 };
 
 class SampleNonEdges : public Kernel {
-  using Kernel::Kernel;
+ public:
+  explicit SampleNonEdges(Construction* c) : Kernel(c), loops_(Attr<bool>(c, "loops")) {}
 
+ private:
   void Run(Call& call) const override {
     const Edges edges =
         ReadEdges(call, GroupedNodes(call, "src_groups"), GroupedNodes(call, "dst_groups"));
+    const bool avoids_loops = !loops_ && edges.from.num_nodes == edges.to.num_nodes;
     const int64_t count = call.SizeInput("count");
-    call.backend().Run(SampleNonEdgesArgs{edges, ReadDraws(call), count, ListOutput(call, 0, count),
-                                          ListOutput(call, 1, count)});
+    call.backend().Run(SampleNonEdgesArgs{edges, avoids_loops, ReadDraws(call), count,
+                                          ListOutput(call, 0, count), ListOutput(call, 1, count)});
   }
+
+  bool loops_;
 };
 
 const Registration kSamplingKernels[] = {

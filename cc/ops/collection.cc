@@ -6,7 +6,8 @@ namespace {
 
 // The lists from `names` to `weighted` have an entry for each feature, and those that start with
 // `table_` one for each table. Only ragged features have `row_splits`, and only weighted ones
-// `per_id_weights`. A `max_length` of 0 is none. Shard s of n starts at row `rows * s / n`.
+// `per_id_weights`. A `max_length` of 0 is none. `keep_places` is empty in a SavedModel of 0.2,
+// where no feature does. Shard s of n starts at row `rows * s / n`.
 #define TSO_FEATURES                                                      \
   Input("ids: Tids")                                                      \
       .Input("row_splits: Tsplits")                                       \
@@ -18,6 +19,7 @@ namespace {
       .Attr("table_of: list(int)")                                        \
       .Attr("combiners: list({'sum', 'mean', 'sqrtn', 'max', 'single'})") \
       .Attr("max_lengths: list(int)")                                     \
+      .Attr("keep_places: list(bool) = []")                               \
       .Attr("padding_ids: list(int)")                                     \
       .Attr("padded: list(bool)")                                         \
       .Attr("ragged: list(bool)")                                         \

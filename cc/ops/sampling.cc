@@ -28,6 +28,7 @@ REGISTER_OP("Tso>SampleNonEdges")
     .Input("seed: int64")
     .TSO_EDGES.Output("src: int64")
     .Output("dst: int64")
+    .Attr("loops: bool = false")
     .SetShapeFn([](InferenceContext* c) {
       for (int i : {0, 1}) c->set_output(i, c->Vector(SizeFrom(c, 0)));
       return absl::OkStatus();

@@ -7,7 +7,11 @@ from typing import Any
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
-_PAGES = {"README.md": "index.md", "CONTRIBUTING.md": "CONTRIBUTING.md"}
+_PAGES = {
+    "README.md": "index.md",
+    "CHANGELOG.md": "CHANGELOG.md",
+    "CONTRIBUTING.md": "CONTRIBUTING.md",
+}
 
 
 def on_files(files: Files, config: MkDocsConfig, **_: Any) -> Files:
@@ -15,3 +19,7 @@ def on_files(files: Files, config: MkDocsConfig, **_: Any) -> Files:
         text = (Path(config.docs_dir).parent / source).read_text()
         files.append(File.generated(config, name, content=re.sub(r"\]\(docs/", "](", text)))
     return files
+
+
+def on_page_markdown(markdown: str, **_: Any) -> str:
+    return markdown.replace("](../CHANGELOG.md", "](CHANGELOG.md")

@@ -18,7 +18,9 @@ CHOICES = {
     "bits": [0, 4, 8, 16],
     "combiners": COMBINERS,
     "table_ids": MODES,
-    **dict.fromkeys(["concat", "padded", "ragged", "weighted", "table_frozen"], _FLAGS),
+    **dict.fromkeys(
+        ["concat", "keep_places", "padded", "ragged", "weighted", "table_frozen"], _FLAGS
+    ),
     **dict.fromkeys(["table_of", "max_lengths", "padding_ids", "table_seeds"], _SIZES),
     **dict.fromkeys(["table_rows", "table_dims", "table_shards"], _SIZES),
     **dict.fromkeys(["num_vectors", "num_masks", "num_max", "num_shards", "num_features"], (1, 2)),
@@ -64,6 +66,7 @@ class Calls(Draw):
             "table_of": table,
             "combiners": combiner,
             "max_lengths": max_length,
+            "keep_places": self.one_of(_FLAGS),
             "padding_ids": 1,
             "padded": self.one_of(_FLAGS),
             "ragged": ragged,
@@ -159,7 +162,9 @@ def _each_feature(call):
         weights = next(all_weights).reshape(-1) if call["weighted"][f] else None
         shape = (len(splits) - 1, *[length] * bool(length))
         shape = ids.shape if combiner == "single" and not length else shape
-        yield table, combiner, weights, reference.bags_of(rows, splits, combiner, length), shape
+        keep_places = call["keep_places"] and call["keep_places"][f]
+        bags = reference.bags_of(rows, splits, combiner, length, keep_places)
+        yield table, combiner, weights, bags, shape
 
 
 def _cuts(call):
@@ -237,8 +242,8 @@ def feature_rows(**call):
             offsets = [
                 splits[b // length]
                 if b % length == 0
-                else bag[0][0]
-                if bag
+                else bag.positions[0]
+                if bag.positions
                 else splits[b // length + 1]
                 for b, bag in enumerate(bags)
             ]

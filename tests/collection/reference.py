@@ -14,30 +14,40 @@ class Looked(NamedTuple):
     mask: np.ndarray
     max_indices: np.ndarray
     bags: list
-    """For each bag, the position and row of each id in it."""
+
+
+PADDING, NO_ROW = -1, -2
 
 
 def row_of(id_, rows, mode, seed=0, padding_id=None):
     if id_ == padding_id:
-        return -1
+        return PADDING
     if mode == "hash":
         return slot(id_, 0, rows, seed=seed % 2**64)
     assert 0 <= id_ < rows or mode == "index_or_skip"
-    return id_ if 0 <= id_ < rows else -1
+    return id_ if 0 <= id_ < rows else NO_ROW
 
 
-def bags_of(rows, splits, combiner, max_length):
-    bags = []
+class Bag(list):
+    """The position and row of each of its ids that has a row."""
+
+    def __init__(self, positions, rows):
+        super().__init__((i, rows[i]) for i in positions if rows[i] >= 0)
+        self.positions = positions
+
+
+def bags_of(rows, splits, combiner, max_length, keep_places):
+    groups = []
     for begin, end in itertools.pairwise(splits):
-        kept = [(i, rows[i]) for i in range(begin, end) if rows[i] >= 0]
+        kept = [i for i in range(begin, end) if rows[i] >= 0]
         if combiner != "single":
-            bags.append(kept)
+            groups.append(kept)
         elif max_length:
-            kept = kept[-max_length:]
-            bags += [kept[place : place + 1] for place in range(max_length)]
+            kept = [i for i in range(begin, end) if rows[i] != PADDING] if keep_places else kept
+            groups += [kept[-max_length:][place : place + 1] for place in range(max_length)]
         else:
-            bags += [[(i, rows[i])] if rows[i] >= 0 else [] for i in range(begin, end)]
-    return bags
+            groups += [[i] if rows[i] >= 0 else [] for i in range(begin, end)]
+    return [Bag(positions, rows) for positions in groups]
 
 
 def shares_of(bag, weights, combiner):
@@ -56,7 +66,7 @@ def look_up(table, bags, weights, combiner):
         elif bag:
             max_indices[number] = rows[table[rows].argmax(axis=0)] * dim + np.arange(dim)
             vectors[number] = table.flat[max_indices[number]]
-    return Looked(vectors, np.array([bool(bag) for bag in bags], bool), max_indices, bags)
+    return Looked(vectors, np.array([bool(bag.positions) for bag in bags], bool), max_indices, bags)
 
 
 def add_gradient(grad, bags, weights, combiner, max_indices, upstream):

@@ -97,21 +97,23 @@ def test_only_training_a_trainable_table_changes_it():
     assert [layer.vocabulary(name).tolist() for name in "ab"] == [[], [6]]
 
 
-def test_a_tape_with_no_word_on_training_warns_once():
+def test_a_tape_with_no_word_on_training_is_refused():
     class WithoutTraining(keras.Model):
         def call(self, ids):
             return self.embed({"t": ids})
 
     (model := WithoutTraining()).embed = dynamic(4)
     model.compile(optimizers.Adam(), "mse")
-    with warns_once("`call` has a `training` argument"):
-        model.train_on_batch(np.arange(2), np.ones(2))
+    with raises(ValueError, "Give a subclassed model's `call` a `training` argument"):
+        model.fit(np.arange(2), np.ones(2), verbose=0)
 
-    with warns_once("pass `training=True`"), tf.GradientTape():
-        call(dynamic(4), [1], training=False)
-        layer = dynamic(4)
+    with tf.GradientTape():
+        with raises(ValueError, "pass `training=True`"):
+            call(layer := dynamic(4), [1], training=False)
         for training in True, False:
             call(layer, [1], training)
+        with raises(ValueError, "pass `training=False`"):
+            call(layer, [1], training=None)
 
 
 @pytest.mark.parametrize("how", ["eager", "fit"])
@@ -144,9 +146,28 @@ def test_strings_are_their_hashes_and_a_string_can_be_padding():
     assert sorted(layer.vocabulary("t")) == sorted(hashes.numpy())
 
 
-def test_an_integer_padding_id_for_strings_warns():
-    with warns_once("has strings, which `padding_id` = 0 does not match"):
-        call(dynamic(4, feature=Feature("t", padding_id=0)), ["a"])
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("options", [{"ids": "dynamic"}, {"unknown": "skip"}], ids=str)
+def test_an_id_with_no_row_keeps_its_place_in_a_sequence(in_form, options, ragged):
+    features = {"t": Feature("t", "single", padding_id=0, max_length=4)}
+    layer = EmbeddingCollection({"t": Table(4, 1, **options)}, features)
+    known = {"ids": [0, 1, 2, 3]} if "ids" in options else {}
+    layer.set_table("t", [[9], [1], [2], [3]], **known)
+    ids = tf.constant([[1, 7, 2, 3, 0], [3, 1, -1, 2, -2], [0, 7, 0, 1, 0]], tf.int64)
+
+    def run(ids):
+        out = layer({"t": tf.RaggedTensor.from_tensor(ids) if ragged else ids})["t"]
+        return out[..., 0], out._keras_mask
+
+    vectors, mask = in_form(run)(ids)
+    assert_equal(vectors, [[1, 0, 2, 3], [1, 0, 2, 0], [0, 1, 0, 0]])
+    assert_equal(mask, [[1, 1, 1, 1], [1, 1, 1, 1], [1, 1, 0, 0]])
+
+
+def test_evict_in_a_model_with_no_dynamic_table_stops_at_the_first_step():
+    model = model_of(EmbeddingCollection({"t": Table(4, 1)}, concat=True), optimizers.Adam())
+    with raises(ValueError, '`Evict` found no table with `ids="dynamic"`'):
+        model.fit({"t": np.arange(2)}, np.ones(2), callbacks=[tso.callbacks.Evict(1, 99)])
 
 
 def test_set_table_admits_at_once_or_changes_nothing():

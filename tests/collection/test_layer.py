@@ -17,8 +17,8 @@ from tests.support import (
     raises,
     reloaded,
     to_numpy,
-    warns_once,
 )
+from tests.support.files import every_file
 from tf_sparse_ops import Feature, Table, optimizers
 from tf_sparse_ops.layers import EmbeddingCollection
 
@@ -183,12 +183,13 @@ def test_a_mask_reaches_attention_in_a_functional_model_and_after_loading(rng, t
     vectors = layer(inputs)
     model = keras.Model(inputs, keras.layers.Attention()([vectors["item"], vectors["seen"]]))
     model.save(tmp_path / "model.keras")
-    scores = np.exp(table[:2] @ table[2])
+    seen = np.array([table[0], [0, 0], table[1]])
+    scores = np.exp(seen @ table[2])
     for each in model, keras.saving.load_model(tmp_path / "model.keras"):
         output = each.predict(
             {"seen": np.array([[10, 99, 11]]), "item": np.array([[12]])}, verbose=0
         )
-        assert_close(tf.constant(output[0, 0]), scores @ table[:2] / scores.sum())
+        assert_close(tf.constant(output[0, 0]), scores @ seen / scores.sum())
 
 
 def test_concat_keeps_its_order_through_a_config_and_needs_every_feature():
@@ -240,13 +241,19 @@ def test_tables_are_loaded_by_name(tmp_path):
         with_tables("a", "b.c")[0].load_weights(path)
 
 
-def test_loading_into_another_order_of_concatenation_warns(tmp_path):
+@every_file
+def test_loading_into_another_order_of_concatenation_is_refused(tmp_path, carry):
     (model, _), (other, _) = (with_tables(*names, concat=True) for names in ("ab", "ba"))
+    with raises(ValueError, "joined as ['a', 'b'], but the layer joins them as ['b', 'a']"):
+        carry(model, other, tmp_path)
+
+
+def test_skip_mismatch_loads_the_tables_in_any_order(tmp_path):
+    (model, layer), (other, copy) = (with_tables(*names, concat=True) for names in ("ab", "ba"))
     model.save_weights(tmp_path / "m.weights.h5")
-    with warns_once(r"joined as \['a', 'b'\], but the layer joins them as \['b', 'a'\]"):
-        other.load_weights(tmp_path / "m.weights.h5")
-    with warns_once("List `features` in the first order"):
-        tso.checkpoint(other).restore(tso.checkpoint(model).save(tmp_path / "c"))
+    with pytest.warns(UserWarning, match="List `features` in the first order"):
+        other.load_weights(tmp_path / "m.weights.h5", skip_mismatch=True)
+    assert_equal(copy.get_table("a"), layer.get_table("a"))
 
 
 @keras.saving.register_keras_serializable("tests")

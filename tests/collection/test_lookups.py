@@ -39,6 +39,8 @@ FEATURES = {
     "dense_max": Feature("lenient", "max"),
     "ragged_last": Feature("hashed", "single", padding_id=3, max_length=2),
     "dense_last": Feature("lenient", "single", max_length=6),
+    "ragged_placed": Feature("lenient", "single", padding_id=1, max_length=3),
+    "ragged_closed_up": Feature("lenient", "single", max_length=3, keep_places=False),
     "dense_each": Feature("narrow", "single", padding_id=4),
 }
 PINNED = [882, 493, 551]
@@ -65,7 +67,9 @@ def looked_up(layer, feature, ids, splits, weights):
     seed = int.from_bytes(hashlib.blake2b(feature.table.encode(), digest_size=8).digest(), "little")
     mode = "index_or_skip" if table.unknown == "skip" else table.ids
     rows = [reference.row_of(id_, table.rows, mode, seed, feature.padding_id) for id_ in ids]
-    bags = reference.bags_of(rows, splits, feature.combiner, feature.max_length)
+    bags = reference.bags_of(
+        rows, splits, feature.combiner, feature.max_length, feature.keep_places is None
+    )
     values = layer.get_table(feature.table).astype(np.float64)
     return reference.look_up(values, bags, weights, feature.combiner)
 

@@ -1,5 +1,7 @@
 """Which feature of a dict is which field of a `HashedFields`."""
 
+import re
+
 import h5py
 import keras
 import numpy as np
@@ -14,11 +16,11 @@ from tests.support import (
     raises,
     reloaded,
     to_numpy,
-    warns_once,
 )
+from tests.support.files import KERAS_RETRIES, every_file
 from tf_sparse_ops.layers import HashedFields
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", KERAS_RETRIES)
 COLUMNS = list(np.arange(36).reshape(12, 3))
 
 
@@ -55,27 +57,31 @@ def test_the_order_of_keys_that_are_numbers_survives_a_file_and_a_config(tmp_pat
     assert_equal(loaded(features), expected)
 
 
-def test_a_file_that_does_not_say_whether_its_keys_were_integers_warns(tmp_path):
+def test_a_file_that_does_not_say_whether_its_keys_were_integers_needs_the_code(tmp_path):
     (saved := functional(range(12))).save_weights(path := tmp_path / "model.weights.h5")
     with h5py.File(path, "r+") as file:
-        del file["layers/hashed_fields/vars/keys"]  # As 0.1.0 wrote it.
+        del file["layers/hashed_fields/vars/notes"]  # As 0.1.0 wrote it.
     (integers := functional(range(12))).load_weights(path)
     assert_equal(integers(COLUMNS), saved(COLUMNS))
-    (strings := functional([str(number) for number in range(12)])).load_weights(path)
-    with warns_once("integers or strings.*load_weights"):
-        strings(COLUMNS)
+    config = re.sub(r'"format_version": 3, |, "key_order": \[.*?\]', "", saved.to_json())
+    with raises(ValueError, "Make the model with its own code, and call `load_weights`"):
+        keras.models.model_from_json(config).load_weights(path)
 
 
-def test_other_keys_warn_in_a_call_and_in_a_file(tmp_path):
+def test_other_keys_are_refused_in_a_call():
     (layer := HashedFields(999, 4))({"age": COLUMNS[0], "city": COLUMNS[1]})
-    with warns_once("built with the keys.*'age'.*'years'.*fields="):
-        for _ in range(2):
-            layer({"years": COLUMNS[0], "city": COLUMNS[1]})
-    functional(["age", "city"]).save_weights(path := tmp_path / "model.weights.h5")
-    with warns_once("trained with the keys.*'age'.*'years'"):
-        functional(["years", "city"]).load_weights(path)
-    with warns_once("trained without `fields`"):
-        functional(["age", "city"], fields=["age", "city"]).load_weights(path)
+    for keys in ["years", "city"], ["city"], ["age", "city", "job"]:
+        with raises(ValueError, "was built with the keys ['age', 'city']"):
+            layer(dict.fromkeys(keys, COLUMNS[0]))
+
+
+@every_file
+def test_other_keys_are_refused_in_a_file(tmp_path, carry):
+    saved = functional(["age", "city"])
+    with raises(ValueError, "was trained with the keys ['age', 'city']"):
+        carry(saved, functional(["years", "city"]), tmp_path)
+    with raises(ValueError, "trained without `fields`"):
+        carry(saved, functional(["age", "city"], fields=["age", "city"]), tmp_path)
 
 
 def test_a_named_field_has_the_seed_of_its_name_in_any_place_and_layout():

@@ -16,7 +16,6 @@ from tests.support import (
     reloaded,
     to_numpy,
     traced,
-    warns_once,
 )
 from tf_sparse_ops.layers import EmbeddingBag, HashedEmbeddingBag, HashedFields
 
@@ -64,8 +63,9 @@ def test_field_f_is_a_hashed_bag_with_seed_plus_f(rng, combiner, padding_id, wra
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_matrix_has_a_field_in_each_column(rng, combiner, padding_id, seed):
     ids = rng.integers(3, size=(5, 4), dtype=np.int32)
-    layer = HashedFields(999, 6, combiner, padding_id=padding_id, seed=seed)
-    for matrix in (ids, tf.strings.as_string(ids)):
+    strings = tf.strings.as_string(ids), None if padding_id is None else str(padding_id)
+    for matrix, padding in strings, (ids, padding_id):
+        layer = HashedFields(999, 6, combiner, padding_id=padding, seed=seed)
         assert_is_one_bag_per_field(rng, layer, matrix, tf.split(matrix, 4, axis=1), lambda f: f)
     assert layer(ids[:0]).shape == (0, 4, 6)
 
@@ -133,13 +133,12 @@ def test_a_large_table_starts_with_the_values_that_keras_gives():
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("kind", [EmbeddingBag, HashedEmbeddingBag])
-def test_pooling_a_whole_batch_into_one_vector_warns_once(kind):
+def test_pooling_a_whole_batch_into_one_vector_is_refused(kind):
     ids, layer = np.arange(5), kind(30, 4)
     layer(ids[:, None]), layer(ids, ids[:2]), kind(30, 4, "single")(ids)
-    with warns_once(r'`ids` has shape \(5,\).*combiner="single".*offsets'):
-        assert layer(ids).shape == layer(ids).shape == [4]
-    with warns_once(r"`ids` has shape \(None,\)"):
-        kind(30, 4)(int_input())
+    for given in ids, int_input():
+        with raises(ValueError, 'For one id in each example, pass `combiner="single"`'):
+            layer(given)
 
 
 def test_a_plain_table_takes_no_string_for_padding():

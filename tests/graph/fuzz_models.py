@@ -106,6 +106,7 @@ class Calls(Draw):
         graph = self._graph(self.rows + 4, self.one_of([self.rows + 4, self.other_rows + 3]))
         return graph | {
             "count": np.array(self.one_of([0, 5])),
+            "loops": self.one_of([False, True]),
             "seed": self.rng.integers(-9, 9, size=2),
         }
 
@@ -212,7 +213,8 @@ def sample_neighbors(dst_index, dst_groups, seeds, exclude_edges, seed, fanouts,
                 chosen.append(last if drawn in chosen else drawn)
             for edge in allowed[sorted(chosen)]:
                 nodes += [src[edge]] * (src[edge] not in nodes)
-                all_edges[-1].append((nodes.index(src[edge]), place, edge))
+                source = place if src[edge] == node else nodes.index(src[edge])
+                all_edges[-1].append((source, place, edge))
         sizes.append(len(nodes))
     return [
         nodes,
@@ -221,12 +223,13 @@ def sample_neighbors(dst_index, dst_groups, seeds, exclude_edges, seed, fanouts,
     ]
 
 
-def sample_non_edges(count, seed, **call):
+def sample_non_edges(count, seed, loops, **call):
     (src, dst), (num_src, num_dst) = (
         _ends(call),
         (len(call[f"{end}_groups"][0]) - 1 for end in ("src", "dst")),
     )
-    taken = {*(src * num_dst + dst), *range(0, num_src**2 * (num_src == num_dst), num_dst + 1)}
+    avoided = range(0, num_src**2 * (num_src == num_dst and not loops), num_dst + 1)
+    taken = {*(src * num_dst + dst), *avoided}
     pairs = range(num_src * num_dst)
     if len(pairs) <= 2 * (len(src) + num_dst):
         pairs = [pair for pair in pairs if pair not in taken]

@@ -1,5 +1,7 @@
 """What every convolution takes: blocks, signals, sparse features. Its formula is in test_pyg.py."""
 
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -18,7 +20,7 @@ from tests.support import (
     raises,
     taped,
     to_numpy,
-    warns_once,
+    traced,
 )
 from tf_sparse_ops import layers
 
@@ -216,13 +218,13 @@ def test_bad_input_is_named():
     with invalid("`sizes[1]` = -1 is not in"):
         layers.GraphPool()(x, tf.constant([4, -1, 1]))
     (layer := layers.TransformerConv(2))(x, ring, edge_features=x)
-    with warns_once("built with `edge_features`, but is called without"):
+    with raises(ValueError, "built with `edge_features`, but is called without"):
         layer(x, ring)
     with invalid("the graph has 4 nodes, but `x` has 3 rows"):
         layers.GCNConv(2)(x[:3], ring)
     with raises(ValueError, "take no width of the input"):
         layers.GCNConv(1433, 16)
-    with warns_once("`concat` should be True or False, but is 8"):
+    with raises(ValueError, "`concat` must be True or False, but is 8"):
         layers.GATConv(1433, 16, 8)
 
 
@@ -290,3 +292,73 @@ def test_configs_round_trip():
     assert_config_round_trips(layers.GINConv, keras.layers.Dense(2), 0.5, True)
     assert_config_round_trips(layers.LGConv, False)
     assert_config_round_trips(layers.GraphPool, "Max")
+
+
+@pytest.mark.parametrize("kind", ["gat", "gatv2", "transformer", "sage", "gin"])
+def test_repeated_seeds_each_get_the_row_of_the_whole_graph(rng, make):
+    (layer, data), graph = make, tso.Graph(SRC, DST, NODES)
+    x, seeds = rng.normal(size=(NODES, WIDTH)), [2, 0, 2, 2, 0]  # Node 2 has two loops.
+    nodes, (block,), (edges,) = tso.sample_neighbors(graph, seeds, [-1], [0, 0])
+    expected = to_numpy(layer(x, graph, **data()))[seeds]
+    assert_close(layer(x[nodes], block, **data(edges)), expected)
+
+
+def test_gcn_adds_loops_without_normalizing_if_told_to(rng):
+    def gcn(**options):
+        return layers.GCNConv(1, use_bias=False, kernel_initializer="ones", **options)
+
+    x, edge = tf.constant([[1.0], [10.0]]), tso.Graph([0], [1], 2)
+    assert_equal(gcn(add_self_loops=True, normalize=False)(x, edge), [[1], [11]])
+    assert_equal(gcn(normalize=False)(x, edge), [[0], [1]])
+
+    x, weights = rng.normal(size=(NODES, 1)), EDGE_DATA["edge_weight"]
+    layer = gcn(add_self_loops=True, normalize=False, dtype="float64")
+    for given in None, weights:
+        matrix = np.zeros((NODES, NODES))
+        np.add.at(matrix, (DST, SRC), 1 if given is None else given)
+        np.fill_diagonal(matrix, 1)
+        matrix[2, 2] = 1 if given is None else given[4]  # The last of its loops.
+        assert_close(layer(x, SRC, DST, edge_weight=given), matrix @ x)
+        block = tso.Graph(SRC, DST, NODES, 4)
+        assert_close(layer(x, block, edge_weight=given), matrix[:4] @ x)
+    assert_derivatives_match_differences(
+        lambda x, weights: layer(x, SRC, DST, edge_weight=weights), [x, weights], rng, order=1
+    )
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("units", [1, 3, 16])
+@pytest.mark.parametrize("cls", [layers.GATConv, layers.GATv2Conv, layers.TransformerConv])
+def test_a_head_that_is_not_finite_leaves_the_others_as_they_were(rng, cls, units, bad):
+    def results():
+        out, grads = taped(lambda *_: layer(x, graph), [each.value for each in layer.weights])
+        by_head = (np.reshape(each, (-1, 5, units)) for each in (out, *grads))
+        return np.delete(np.concatenate(list(by_head)), 1, axis=1)
+
+    layer, graph = cls(units, heads=5), tso.Graph(SRC, DST, NODES)
+    layer(x := normal(rng, [NODES, WIDTH], tf.float32), graph)
+    expected, healthy = results(), layer.get_weights()
+    for place, weight in enumerate(healthy):
+        spoilt = weight.copy()
+        spoilt.reshape(-1, 5, units)[0, 1, 0] = bad
+        layer.set_weights([*healthy[:place], spoilt, *healthy[place + 1 :]])
+        assert np.isnan(layer(x, graph)).any() or np.isinf(bad)  # -inf would mask the edges.
+        assert_equal(results(), expected)
+
+
+@pytest.mark.parametrize("cls", [functools.partial(layers.GCNConv, 2), layers.LGConv])
+def test_a_sampled_block_that_is_square_does_not_pass_for_a_whole_graph(cls):
+    full = tso.Graph(*np.divmod(np.arange(9), 3), 3)
+    batches = tso.data.sample_batches(full, tf.ones([3, 2]), None, [0, 1, 2], [1], 3, seed=0)
+    (((x, (block,)),),) = batches
+    assert int(block.num_src) == int(block.num_dst) == 3
+    for each in block, block.with_self_loops(), block.reversed():
+        with raises(ValueError, "does not know its nodes' degrees"):
+            cls()(x, each)
+    with invalid("`gcn_weights` needs the whole graph's degrees"):
+        tso.gcn_weights(block)
+    (layer := cls()).build(x.shape)
+    with invalid("A block of 3 sources and 3 destinations does not know"):
+        traced(lambda x, *arrays: layer(x, arrays), x, *block)
+    plain = cls(normalize=False)
+    assert_equal(plain(x, block), plain(x, tso.Graph(*block.edges(), 3)))

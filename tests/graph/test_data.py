@@ -155,3 +155,23 @@ def test_bad_input_is_named_at_once():
         tso.data.batch_graphs([(np.ones((2, 1)), [0], [1], 0)], 1)
     with raises(ValueError, "`x` has shape (1, 3) in graph 1, but (1, 2) in graph 0"):
         tso.data.batch_graphs([((np.ones((1, width)), [], []), 0) for width in (2, 3)], 1)
+
+
+@pytest.mark.parametrize("convert", [list, as_data_set])
+def test_labels_of_different_lengths_are_not_padded(convert):
+    parts = np.ones((2, 1)), np.array([0]), np.array([1])
+    ((_, labels),) = tso.data.batch_graphs(convert([(parts, np.arange(2.0))] * 2), 2)
+    assert_equal(labels, [[0, 1], [0, 1]])
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=r"`label` .*shape"):
+        list(tso.data.batch_graphs(convert([(parts, np.ones(2)), (parts, np.ones(3))]), 2))
+
+
+@pytest.mark.parametrize("empty", [[], np.zeros(0), np.zeros((0, 0))], ids=repr)
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_a_graph_with_no_edges_needs_no_width_for_their_features(empty, batch_size):
+    lone = (np.ones((1, 2)), [], [], empty), 0
+    pair = (np.ones((2, 2)), [0], [1], np.ones((1, 3), np.float32)), 1
+    batches = tso.data.batch_graphs([lone, pair, lone], batch_size)
+    features = [inputs[3] for inputs, _ in batches]
+    assert {each.dtype for each in features} == {tf.float32}
+    assert_equal(tf.concat(features, axis=0), [[1, 1, 1]])

@@ -99,3 +99,12 @@ def test_bad_input_is_named():
         tso.sample_neighbors(tso.Graph([0], [0], 2, 1), [0], [1], [0, 0])
     with invalid("has no pair of nodes without an edge"):
         tso.sample_non_edges(pair, 1, [0, 0])
+
+
+@pytest.mark.parametrize("nodes", [3, 9], ids=["listed", "tried"])
+def test_pairs_of_equal_numbers_are_drawn_if_asked_for(nodes):
+    graph = tso.Graph([0, 1], [0, 2], nodes)
+    drawn = np.transpose(tso.sample_non_edges(graph, 9000, [1, 2], loops=True))
+    counts = collections.Counter(map(tuple, drawn))
+    assert not {(0, 0), (1, 2)} & set(counts)
+    assert_uniform(counts, nodes**2 - 2)

@@ -96,8 +96,8 @@ def test_mirrored_workers_resume_bit_for_bit_after_one_is_killed(tmp_path):
 
 
 def test_parameter_servers_outlive_a_worker_and_resume(tmp_path):
-    def run(*flags, jobs=PARAMETER_SERVERS):
-        return local_cluster(jobs, *CLICKS, f"--folder={tmp_path}", *flags, log)
+    def run(*flags):
+        return local_cluster(PARAMETER_SERVERS, *CLICKS, f"--folder={tmp_path}", *flags, log)
 
     log = criteo.generate(tmp_path)
     with run("--epochs=1000000", "--save_every=20") as tasks:
@@ -107,8 +107,7 @@ def test_parameter_servers_outlive_a_worker_and_resume(tmp_path):
         last = int(re.findall(r"Saved step (\d+)", chief.output())[-1])
         chief.wait_for(f"Saved step {last + 40}")
     steps, before = steps_saved(tmp_path), saved_state(tmp_path)
-    # Keras counts steps by a read and a write, so only a lone worker counts exactly.
-    with run(*flags_to_finish(tmp_path), jobs=PARAMETER_SERVERS | {"worker": 1}) as tasks:
+    with run(*flags_to_finish(tmp_path)) as tasks:
         output = tasks["chief"][0].finish()
     assert f"Resuming after step {steps}\n" in output
     assert_learnt_and_serves(output, tmp_path, log)

@@ -205,7 +205,7 @@ def test_our_optimizers_work_in_a_stock_model_that_keras_compiles(keras_sees_a_g
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("make_late", [lambda: layers.EmbeddingBag(50, 2), lambda: None])
-def test_it_warns_where_keras_chooses_xla_before_our_layer_exists(keras_sees_a_gpu, make_late):
+def test_xla_that_keras_chooses_before_our_layer_exists_is_refused(keras_sees_a_gpu, make_late):
     class Late(keras.Model):
         def build(self, shape):
             self.bag = make_late()
@@ -214,14 +214,18 @@ def test_it_warns_where_keras_chooses_xla_before_our_layer_exists(keras_sees_a_g
         def call(self, ids):
             return self.bag(ids) if self.bag else tso.embedding_bag(self.rows, ids)
 
-    model, data = Late(), (np.array([[1, 1000]]), np.ones((1, 2)))
-    model.compile("sgd", "mse")
-    with pytest.warns(UserWarning, match="turns off the kernels.*jit_compile=False") as caught:
-        model.fit(*data, verbose=0)
-    assert sum("XLA" in str(each.message) for each in caught) == 1
-    model.compile("sgd", "mse", jit_compile=False)
+    def compiled(**options):
+        (model := Late()).compile("sgd", "mse", **options)
+        return model
+
+    data = np.array([[1, 1000]]), np.ones((1, 2))
+    for run in compiled().fit, compiled().evaluate, lambda x, _: compiled().predict(x):
+        with pytest.raises(ValueError, match=r"turns off the kernels.*jit_compile=False"):
+            run(*data)
+    with tso.portable():
+        compiled().fit(*data, verbose=0)
     with pytest.raises(tf.errors.InvalidArgumentError, match="1000 is not in"):
-        model.fit(*data, verbose=0)
+        compiled(jit_compile=False).fit(*data, verbose=0)
 
 
 @pytest.mark.filterwarnings("ignore:.*whole table")
@@ -276,7 +280,10 @@ def test_a_stock_optimizer_takes_the_same_steps_under_xla(make, num_shards):
 
 @pytest.mark.parametrize(
     "make",
-    [Ftrl, lambda: LossScaleOptimizer(Ftrl(clipnorm=1.0), initial_scale=2.0)],
+    [
+        lambda: Ftrl(warm_start=False),
+        lambda: LossScaleOptimizer(Ftrl(clipnorm=1.0, warm_start=False), initial_scale=2.0),
+    ],
     ids=["plain", "clipped"],
 )
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -61,3 +61,17 @@ def test_steps_that_take_the_same_variables_in_opposite_roles_do_not_deadlock():
         lambda: accum.assign_add(grad),
     )
     assert_equal(accum, np.full((ROWS, WIDTH), 1 + 4 * STEPS))
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+def test_steps_that_run_at_once_are_all_counted(is_split):
+    (layer := tso.layers.EmbeddingBag(9, 2)).build()
+    optimizer = part = tso.optimizers.Adagrad()
+    if is_split:
+        optimizer = tso.optimizers.Split(part, tso.optimizers.Adam())
+    optimizer.build(layer.weights)
+    rows = tf.IndexedSlices(tf.ones([1, 2]), tf.constant([3]))
+    step = tf.function(lambda: optimizer.apply([rows]), autograph=False).get_concrete_function()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: step(), range(4000)))
+    assert int(optimizer.iterations) == int(part.iterations) == 4000

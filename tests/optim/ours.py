@@ -11,8 +11,8 @@ OPTIMIZERS = {
     "amsgrad": partial(optimizers.Adam, amsgrad=True),
     "adagrad": optimizers.Adagrad,
     "rowwise": optimizers.RowwiseAdagrad,
-    "ftrl": optimizers.Ftrl,
-    "warm_ftrl": partial(optimizers.Ftrl, warm_start=True),
+    "ftrl": partial(optimizers.Ftrl, warm_start=False),
+    "warm_ftrl": optimizers.Ftrl,
 }
 every_optimizer = pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
 

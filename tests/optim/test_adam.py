@@ -85,7 +85,8 @@ def test_lazy_decay_shrinks_only_the_rows_that_step(name, lazy):
 @both
 def test_the_config_is_that_of_keras_and_our_own_arguments(name):
     ours, theirs = ours_and_keras(name, name=name, clipnorm=2.0)
-    assert ours.get_config() == theirs.get_config()
+    own = {"lazy_decay": True, "seed": None, "format_version": 3}
+    assert ours.get_config() == theirs.get_config() | own
     copy = type(ours).from_config(type(ours)(lazy_decay=False, seed=7).get_config())
     assert (copy.lazy_decay, copy.seed) == (False, 7)
 

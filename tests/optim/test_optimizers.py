@@ -1,3 +1,4 @@
+import functools
 import warnings
 
 import keras
@@ -23,6 +24,7 @@ SPARSE_OPTIONS = [
     {"clipvalue": 0.5},
     {"loss_scale_factor": 8.0},
 ]
+cold_ftrl = functools.partial(tso.optimizers.Ftrl, warm_start=False)
 eager_and_graph = pytest.mark.parametrize(
     "wrap", [lambda f: f, tf.function], ids=["eager", "graph"]
 )
@@ -69,7 +71,7 @@ def test_dense_gradients_give_what_keras_gives(rng, options):
     ]
     results = []
     for optimizer in (
-        tso.optimizers.Ftrl(**SETTINGS | options),
+        cold_ftrl(**SETTINGS | options),
         keras.optimizers.Ftrl(**SETTINGS | options),
     ):
         variables = [keras.Variable(value) for value in initial]
@@ -85,7 +87,7 @@ def test_dense_gradients_give_what_keras_gives(rng, options):
 def test_sparse_gradients_give_what_keras_gives_on_their_rows_alone(rng, wrap, options):
     initial, bias = rng.normal(size=(6, 3)).astype(np.float32), np.ones(2, np.float32)
     ours, theirs = (
-        tso.optimizers.Ftrl(**SETTINGS | options),
+        cold_ftrl(**SETTINGS | options),
         keras.optimizers.Ftrl(**SETTINGS | options),
     )
     table, used_rows = keras.Variable(initial), keras.Variable(initial[[1, 4]])
@@ -180,7 +182,7 @@ def test_options_that_touch_the_whole_table_work_and_warn_once(
     start, labels = rng.normal(size=(9, 4)), rng.normal(size=(4, 4))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        table = trained(tso.layers.EmbeddingBag(9, 4, **layer_options), tso.optimizers.Ftrl)
+        table = trained(tso.layers.EmbeddingBag(9, 4, **layer_options), cold_ftrl)
     (message,) = [str(each.message) for each in caught if "whole table" in str(each.message)]
     assert advice in message
     as_matrix = {key.replace("embeddings", "kernel"): v for key, v in layer_options.items()}
@@ -195,8 +197,8 @@ def test_options_that_touch_the_whole_table_work_and_warn_once(
 @pytest.mark.parametrize(
     "read",
     [
-        lambda layer, ids: tf.vectorized_map(layer, ids),
-        lambda layer, ids: tf.map_fn(layer, ids, fn_output_signature=tf.float32),
+        lambda layer, ids: tf.vectorized_map(layer, ids[:, None]),
+        lambda layer, ids: tf.map_fn(layer, ids[:, None], fn_output_signature=tf.float32),
         lambda layer, ids: tf.recompute_grad(lambda one: one * layer(ids))(tf.constant(1.0)),
         lambda layer, ids: layer(ids) + 0 * layer.embeddings[0],
     ],
@@ -281,8 +283,9 @@ def test_trains_stock_embeddings_and_plain_variables():
     assert np.all(plain.numpy() == 1, axis=1).tolist() == [True, False, True, True, True]
 
 
-def test_the_config_is_that_of_keras():
+def test_the_config_is_that_of_keras_and_our_own_arguments():
     options = SETTINGS | {"name": "ftrl", "clipnorm": 2.0}
     config = tso.optimizers.Ftrl(**options).get_config()
-    assert config == keras.optimizers.Ftrl(**options).get_config()
+    own = {"warm_start": True, "seed": None, "format_version": 3}
+    assert config == keras.optimizers.Ftrl(**options).get_config() | own
     assert tso.optimizers.Ftrl.from_config(config).get_config() == config

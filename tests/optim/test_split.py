@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_equal, int_input, raises, reloaded, to_numpy, warns_once
+from tests.support import assert_equal, int_input, raises, reloaded, to_numpy
 from tf_sparse_ops.optimizers import Adagrad, Adam, LossScaleOptimizer, RowwiseAdagrad, Split
 
 SGD = keras.optimizers.SGD
@@ -98,13 +98,16 @@ def test_a_plain_checkpoint_holds_both_parts(rng, tmp_path):
         assert_equal(ours, to_numpy(expected))
 
 
-def test_a_table_outside_any_layer_is_pointed_out():
-    table, split = keras.Variable(np.ones((4, 1), np.float32)), Split(Adam(), SGD())
-    with warns_once("belongs to no table layer"):
-        for _ in range(2):
-            with tf.GradientTape() as tape:
-                output = tso.embedding_bag(table, [[1]])
-            split.apply(tape.gradient(output, [table]), [table])
+def test_a_table_outside_any_layer_needs_one_of_ours():
+    table = keras.Variable(np.ones((4, 1), np.float32))
+    with tf.GradientTape() as tape:
+        output = tso.embedding_bag(table, [[1]])
+    grads = tape.gradient(output, [table])
+    with raises(ValueError, "belongs to no table layer"):
+        Split(Adam(), SGD()).apply(grads, [table])
+    assert_equal(table, np.ones((4, 1)))
+    Split(Adam(), Adagrad()).apply(grads, [table])
+    assert np.flatnonzero(table.numpy() != 1).tolist() == [1]
 
 
 def test_what_cannot_work_is_refused():
@@ -122,8 +125,38 @@ def test_what_cannot_work_is_refused():
         Split(Adam(), Adam(0.0)).learning_rate = 0.1
 
 
-def test_a_half_table_under_one_of_keras_optimizers_warns():
-    (bag := tso.layers.EmbeddingBag(4, 2, dtype="bfloat16")).build()
-    with warns_once("half precision.*one of `tso.optimizers`"):
-        for tables in tso.optimizers.Adam(), keras.optimizers.Adam():
-            tso.optimizers.Split(tables, keras.optimizers.SGD()).build(bag.weights)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_half_table_under_one_of_keras_optimizers_is_refused(dtype):
+    (bag := tso.layers.EmbeddingBag(4, 2, dtype=dtype)).build()
+    Split(Adam(), SGD()).build(bag.weights)
+    with raises(ValueError, "Make `tables` one of `tso.optimizers`"):
+        Split(keras.optimizers.Adam(), SGD()).build(bag.weights)
+
+    config = Split(keras.optimizers.Adam(), SGD()).get_config()
+    del config["format_version"]
+    (of_0_2 := Split.from_config(config)).build(bag.weights)
+    with raises(ValueError, "Make `tables` one of `tso.optimizers`"):
+        of_0_2.apply([tf.ones([4, 2], dtype)], bag.weights)
+
+
+def test_every_variable_is_finite_even_from_a_file_of_0_2(rng):
+    model = model_with(split := Split(Adam(), Adam()))
+    model.train_on_batch(*batch(rng))
+    assert all(np.isfinite(each.numpy()).all() for each in split.variables)
+    split.load_own_variables({"0": np.array(3), "1": np.array(np.nan)})
+    assert all(np.isfinite(each.numpy()).all() for each in split.variables)
+    assert int(split.iterations) == 3
+
+
+@pytest.mark.parametrize("name", ["Adam", "Adagrad"])
+def test_one_of_keras_optimizers_gets_a_row_that_is_read_twice_summed(name):
+    def trained(optimizer, read):
+        table = tso.layers.EmbeddingBag(2, 1, embeddings_initializer="zeros")
+        with tf.GradientTape() as tape:
+            loss = read(table)
+        optimizer.apply(tape.gradient(loss, table.weights), table.weights)
+        return table.embeddings
+
+    make, ids = getattr(keras.optimizers, name), tf.constant([[0]])
+    twice = trained(Split(make(0.1), SGD()), lambda table: table(ids) + table(ids))
+    assert_equal(twice, trained(make(0.1), lambda table: 2 * table(ids)))

@@ -1,4 +1,4 @@
-"""FTRL that goes on from the weights it finds, and the warnings of FTRL that does not."""
+"""FTRL that goes on from the weights it finds, as it does by default."""
 
 import keras
 import numpy as np
@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from tests.optim import reference
-from tests.support import assert_close, warns_once
+from tests.support import assert_close
 from tf_sparse_ops.optimizers import Ftrl
 
 PENALTIES = {"l1_regularization_strength": 0.3, "l2_regularization_strength": 0.2}
@@ -45,12 +45,12 @@ def test_from_zeros_at_a_fixed_rate_it_is_plain_ftrl(rng, options):
 
 def test_loaded_rows_move_no_further_than_the_rate(rng):
     start = rng.normal(size=(9, 5))
-    table = stepped(Ftrl(0.001, warm_start=True), start, rng.normal(size=(1, 9, 5)))
+    table = stepped(Ftrl(0.001), start, rng.normal(size=(1, 9, 5)))
     assert 0 < np.abs(table - start).max() <= 0.001
 
 
-def fitted(optimizer, callbacks=(), **layer_options):
-    table = tso.layers.EmbeddingBag(8, 1, **layer_options)
+def fitted(optimizer, callbacks=()):
+    table = tso.layers.EmbeddingBag(8, 1)
     model = keras.Sequential([keras.Input([1], dtype="int64"), table])
     model.compile(optimizer, "mse")
     ids = np.arange(80) % 8
@@ -60,19 +60,12 @@ def fitted(optimizer, callbacks=(), **layer_options):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_rate_that_falls_to_zero_keeps_what_was_learnt():
-    assert fitted(Ftrl(keras.optimizers.schedules.CosineDecay(2.0, 40), warm_start=True)) < 0.01
-
-
-def test_without_it_a_schedule_a_new_rate_or_a_regularizer_warns_once():
-    halving = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
-    with warns_once("schedule rescales.*warm_start=True"):
-        assert fitted(Ftrl(keras.optimizers.schedules.CosineDecay(2.0, 40))) > 1
-    with warns_once("new learning rate rescales.*warm_start=True"):
-        fitted(Ftrl(2.0), [halving])
-    with warns_once("regularizer.*wiped.*warm_start=True"):
-        fitted(Ftrl(2.0), embeddings_regularizer="l2")
-
-
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_a_rate_that_is_set_to_what_it_was_does_not_warn():
-    assert fitted(Ftrl(2.0), [keras.callbacks.LearningRateScheduler(lambda epoch, _: 2.0)]) < 0.01
+    falling = keras.optimizers.schedules.CosineDecay(2.0, 40)
+    assert fitted(Ftrl(falling)) < 0.01
+    assert fitted(Ftrl(falling, warm_start=False)) > 1
+    assert (
+        fitted(
+            Ftrl(2.0), [keras.callbacks.LearningRateScheduler(lambda i, _: 2.0 / 100 ** (i > 2))]
+        )
+        < 0.1
+    )

@@ -21,7 +21,7 @@ FAMILIES = {path.parent.name for path in SOURCE.glob("*/__init__.py")} - {"stock
 # A module may import from its own level and below. Level 0 is what all families share.
 LEVELS = {"specs": 1, "formulas": 1, "native": 2, "portable": 2, "layers": 4, "optimizers": 4}
 
-ABOVE_ALL = {("export",), ("requests",)}
+ABOVE_ALL = {("checkpoint",), ("export",), ("requests",)}
 
 
 def level(module):

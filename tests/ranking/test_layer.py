@@ -10,7 +10,7 @@ from tf_sparse_ops.layers import RankAttention
 
 def test_rank_attention_builds_the_table_that_it_could_be_given(rng):
     layer, x = RankAttention(5, kernel_regularizer="l2"), rng.normal(size=(4, 3)).astype(np.float32)
-    pages, ranks = np.array([8, 9, 8, 8]), np.array([3, 1, 1, 4])
+    pages, ranks = np.array([8, 9, 8, 8]), np.array([3, 1, 1, 2])
     table = tso.make_rank_offset(pages, ranks, 3)
     assert_equal(layer(x, page_ids=pages, ranks=ranks), tso.rank_attention(x, table, layer.kernel))
     assert_equal(layer(x, table), tso.rank_attention(x, table, layer.kernel))

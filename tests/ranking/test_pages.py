@@ -17,7 +17,6 @@ from tests.support import (
     reloaded,
     to_numpy,
     traced,
-    warns_once,
 )
 from tf_sparse_ops.layers import RankAttention
 
@@ -115,11 +114,33 @@ def test_only_items_that_are_present_must_have_distinct_ranks():
     assert_close(layer(x, ranks=ranks, mask=tf.sequence_mask([2, 1])), [[[2], [2]], [[1], [0]]])
 
 
-def test_it_warns_of_items_past_max_rank_and_of_a_mask_that_it_ignores():
-    with warns_once("pages have 5 items, but `max_rank` is 3"):
-        RankAttention(2)(tf.ones([1, 5, 4]))
-    with warns_once("ignores a Keras mask"):
+def test_items_past_max_rank_and_a_mask_on_a_flat_list_are_not_ignored():
+    x = tf.ones([1, 5, 4])
+    RankAttention(2)(x, mask=tf.sequence_mask([3], 5))
+    with invalid("A page has an item at position 5, but `max_rank` is 3"):
+        RankAttention(2)(x)
+    assert_close(RankAttention(2, allow_gaps=True)(x)[0, 3:], np.zeros((2, 2)))
+    with raises(ValueError, "`x` carries a Keras mask"):
         RankAttention(2, 1)(keras.layers.Masking()(tf.ones([1, 4])), tf.constant([[1, 1, 0]]))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "string"])
+def test_a_page_that_a_batch_cuts_is_refused(dtype):
+    def model_of(**options):
+        inputs = x, pages, ranks = keras.Input([3]), keras.Input([], dtype=dtype), int_input()
+        model = keras.Model(inputs, RankAttention(1, **options)(x, page_ids=pages, ranks=ranks))
+        model.compile("sgd", "mse")
+        return model
+
+    pages = tf.repeat([7, 5], 4) if dtype == "int64" else tf.repeat(["a", "b"], 4)
+    data = tf.ones([8, 3]), pages, tf.constant([1, 2, 3, 4, 2, 0, 1, -1])
+    model = model_of()
+    assert_close(tf.constant(model.predict(data, 4, verbose=0)), model.predict(data, 8, verbose=0))
+    with invalid("`ranks[0]` = 3 is more than its page has items in this batch"):
+        model.predict(data, 2, verbose=0)
+    with invalid("allow_gaps=True"):
+        model.fit(data, tf.ones(8), 3, shuffle=False, verbose=0)
+    assert model_of(allow_gaps=True).predict(data, 2, verbose=0).shape == (8, 1)
 
 
 @pytest.mark.parametrize(

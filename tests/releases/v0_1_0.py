@@ -1,4 +1,4 @@
-"""The model in tests/saved/0.1.0. Checkpoints hold no model, so this file never changes."""
+"""The model in tests/saved/0.1.0. A checkpoint holds none, so this keeps the old defaults."""
 
 import keras
 import numpy as np
@@ -30,11 +30,14 @@ def model():
     x += layers.SendRecv("max", ties="split")(x, src, dst)
     for convolution in layers.GCNConv(2), layers.SAGEConv(2), layers.GATConv(1, 2, dropout=0.25):
         x += convolution(x, src, dst)
-    out = layers.RankAttention(1, max_rank=2)(x, page_ids=src // 3, ranks=dst % 2 + 1)
+    out = layers.RankAttention(1, max_rank=2, allow_gaps=True)(
+        x, page_ids=src // 3, ranks=dst % 2 + 1
+    )
     built = keras.Model([ids, src, dst], out)
 
     by_name = keras.optimizers.OptimizerMap(
-        optimizers.RowwiseAdagrad(0.1, 0.1), {"(fields|plain)/.*": optimizers.Ftrl(0.1, beta=0.1)}
+        optimizers.RowwiseAdagrad(0.1, 0.1),
+        {"(fields|plain)/.*": optimizers.Ftrl(0.1, beta=0.1, warm_start=False)},
     )
     built.compile(optimizers.LossScaleOptimizer(keras.optimizers.MultiOptimizer(by_name)), "mse")
     built.optimizer.build(built.trainable_weights)

@@ -1,6 +1,6 @@
 """The files in tests/saved/0.1.0_half_state, whose optimizers kept their state in half types.
 
-Release 0.1.0 wrote them by running this file, which therefore never changes.
+Release 0.1.0 wrote them by running this file, in which its defaults are now spelt out.
 """
 
 import sys
@@ -14,8 +14,10 @@ from tf_sparse_ops import layers, optimizers
 
 IDS, LABELS = np.array([[1, 0], [2, 2], [4, 1]]), np.array([1, -1, 0.5], np.float32)
 OPTIMIZERS = {
-    "ftrl": lambda: optimizers.Ftrl(0.3),
-    "ftrl_options": lambda: optimizers.Ftrl(0.3, use_ema=True, gradient_accumulation_steps=2),
+    "ftrl": lambda: optimizers.Ftrl(0.3, warm_start=False),
+    "ftrl_options": lambda: optimizers.Ftrl(
+        0.3, warm_start=False, use_ema=True, gradient_accumulation_steps=2
+    ),
     "rowwise_options": lambda: optimizers.RowwiseAdagrad(
         use_ema=True, gradient_accumulation_steps=2
     ),

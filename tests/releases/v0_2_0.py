@@ -1,4 +1,4 @@
-"""The model in tests/saved/0.2.0. Checkpoints hold no model, so this file never changes."""
+"""The model in tests/saved/0.2.0. A checkpoint holds none, so this stays the same model."""
 
 import keras
 

@@ -34,7 +34,7 @@ def _require_members(owner: str, *names: str) -> None:
 
 def _require_set_by(method: str, *attributes: str) -> None:
     """An instance would show them too, but making one fixes TensorFlow's devices and threads."""
-    for name in set(attributes) - set(_find(method).__code__.co_names):
+    for name in set(attributes) - set(inspect.unwrap(_find(method)).__code__.co_names):
         raise _missing(f"{method.rpartition('.')[0]}.{name}")
 
 
@@ -124,6 +124,21 @@ def is_trackable(value: object) -> bool:
     return isinstance(value, _Trackable)
 
 
+class RestoredByAssigning(_Trackable):  # type: ignore[misc, valid-type]
+    """Takes the place of a variable in a checkpoint that is only read."""
+
+    dtype: str
+
+    def assign(self, value: Any) -> None:
+        raise NotImplementedError
+
+    def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
+        return {"VARIABLE_VALUE": tf.zeros([0], self.dtype)}
+
+    def _restore_from_tensors(self, restored: dict[str, tf.Tensor]) -> Any:
+        self.assign(restored["VARIABLE_VALUE"])
+
+
 def session_callable(session: Any, feeds: Sequence[str], fetches: Sequence[str]) -> Any:
     """Runs a session with no work in Python. Import does not check it: it is for benchmarks."""
     options = _find("tensorflow.core.protobuf.config_pb2:CallableOptions")
@@ -146,6 +161,15 @@ _can_be_batched = _find("keras.src.trainers.data_adapters.array_data_adapter:can
 def is_about_to_cut_into_batches() -> bool:
     """Whether the caller is Keras, looking over the arrays given to `fit` or `predict`."""
     return any(frame.f_code is _can_be_batched.__code__ for frame, _ in traceback.walk_stack(None))
+
+
+_get_global = _find("keras.src.backend.common.global_state:get_global_attribute")
+
+
+def outermost_call() -> object | None:
+    """An object that lasts as long as this thread's present call of a model."""
+    call: object | None = _get_global("current_call_ctx")
+    return call
 
 
 def add_to_variables(owner: keras.Layer | keras.Optimizer, variable: keras.Variable) -> None:
@@ -247,13 +271,18 @@ class LayerWithHiddenState(keras.Layer):
         """For `tso.checkpoint` alone."""
         return {}
 
+    def _check_checkpoint_has(self, name: str) -> None:
+        """Hears of each thing that a plain checkpoint holds of the layer, before it is restored."""
+
     def _trackable_children(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         children: dict[str, Any] = super()._trackable_children(*args, **kwargs)
         return children | self._hidden_state()
 
-    def _lookup_dependency(self, name: str, *args: Any, **kwargs: Any) -> Any:
+    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
+        if cached_dependencies is not None:  # Only restoring passes them.
+            self._check_checkpoint_has(name)
         own = self._hidden_state()
-        return own[name] if name in own else super()._lookup_dependency(name, *args, **kwargs)
+        return own[name] if name in own else super()._lookup_dependency(name, cached_dependencies)
 
 
 # Keras's optimizers
@@ -283,6 +312,62 @@ _require_set_by(
     "_exclude_from_weight_decay",
     "_exclude_from_weight_decay_pattern",
 )
+
+
+_require_set_by("keras:Optimizer.__init__", "_distribution_strategy")
+_require_set_by(f"{_OPTIMIZER}.build", "_model_variables_moving_average")
+
+
+class _Counter(keras.Variable):
+    """Keras adds by reading and then writing, which loses counts when workers step at once."""
+
+    def assign_add(self, value: Any) -> Any:
+        if not isinstance(self.value, tf.Variable):
+            return super().assign_add(value)
+        return self.value.assign_add(value)
+
+
+def count_every_step(optimizer: keras.Optimizer) -> None:
+    """Keras has made and listed the variable by now, and a checkpoint's lists may only grow."""
+    optimizer._iterations.__class__ = _Counter
+
+
+def swap_averages_through(optimizer: keras.Optimizer, strategy: Any) -> None:
+    """`SwapEMAWeights` will then use this in place of the optimizer's strategy."""
+    optimizer._distribution_strategy = strategy
+
+
+def averages_in(optimizer: keras.Optimizer) -> list[keras.Variable | None]:
+    """The moving average of each weight that it trains, if it has one."""
+    none = [None] * len(optimizer._trainable_variables)
+    return list(optimizer._model_variables_moving_average if optimizer.use_ema else none)
+
+
+class OptimizerOfParts(keras.Optimizer):
+    """Shows `SwapEMAWeights` the averages that other optimizers keep for it."""
+
+    def _parts(self) -> list[keras.Optimizer]:
+        raise NotImplementedError
+
+    @property
+    def use_ema(self) -> bool:
+        """False until it is built, or Keras would make it averages of its own."""
+        return bool(self.built and any(part.use_ema for part in self._parts()))
+
+    @use_ema.setter
+    def use_ema(self, _: bool) -> None:
+        pass
+
+    @property
+    def _model_variables_moving_average(self) -> list[keras.Variable | None]:
+        if not self.use_ema:
+            raise AttributeError("no part has `use_ema=True`")
+        averages = {
+            id(weight): average
+            for part in self._parts()
+            for weight, average in zip(trained_by(part), averages_in(part), strict=True)
+        }
+        return [averages.get(id(weight)) for weight in trained_by(self)]
 
 
 def trained_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
@@ -353,6 +438,9 @@ class VariableWithSavedForm(keras.Variable):
 
 class StagedOptimizer(keras.Optimizer):
     """Keras's optimizer, with our names for the stages of a step. `update_step` must decay."""
+
+    def _named_slots(self, weight: Any) -> dict[str, keras.Variable]:
+        raise NotImplementedError
 
     def _received(self, grad: Any, variable: Any) -> Any:
         raise NotImplementedError

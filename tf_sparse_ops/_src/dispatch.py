@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_sparse_ops._src.compat import is_being_saved, is_traced_for_xla, local_copy
 from tf_sparse_ops._src.contexts import set_to
-from tf_sparse_ops._src.keras_xla import warn_if_keras_chose_xla
+from tf_sparse_ops._src.keras_xla import refuse_if_keras_chose_xla
 from tf_sparse_ops._src.library import build_info
 
 _Form = TypeVar("_Form")
@@ -46,7 +46,7 @@ def choose(native: _Form, portable: _Form, *, reading: Iterable[object] = ()) ->
     if _ASKED_FOR.get():
         return portable
     if is_traced_for_xla():
-        warn_if_keras_chose_xla()
+        refuse_if_keras_chose_xla()
         return portable
     devices = {local_copy(each).device for each in reading if isinstance(each, tf.Variable)}
     if lacking := {device for device in devices if not _has_kernels(device)}:

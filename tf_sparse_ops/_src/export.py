@@ -10,10 +10,11 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src import requests
+from tf_sparse_ops._src import arguments, requests
 from tf_sparse_ops._src.compat import execute_fn_for_device, is_trackable
 from tf_sparse_ops._src.dispatch import for_any_device, portable
 from tf_sparse_ops._src.graph.graph import Graph
+from tf_sparse_ops._src.staging import staged
 from tf_sparse_ops._src.stock.cpu_only import cpu_only
 
 Specs: TypeAlias = (
@@ -27,6 +28,7 @@ def export(
     input_signature: Sequence[Specs] | None = None,
     *,
     kernels: bool = True,
+    max_stated_size: int = requests.MAX_STATED_SIZE,
 ) -> None:
     """Writes a SavedModel for serving, in which ragged, sparse and graph inputs keep their form.
 
@@ -43,13 +45,15 @@ def export(
 
     Args:
         model: A Keras model or layer that has been built.
-        path: The folder to write.
+        path: The folder to write. An earlier export there stays until the new one is whole.
         input_signature: For each positional argument of the model, a `tf.TensorSpec`,
             `tf.RaggedTensorSpec`, `tf.SparseTensorSpec`, `keras.InputSpec`,
             `tso.Graph.keras_input(name)`, or a structure of those. By default the inputs of a
             functional or sequential model.
         kernels: Whether to use our kernels, which a process must import this package to load.
             Without them, stock TensorFlow and TensorFlow Serving can load it.
+        max_stated_size: The largest size that a request may state without sending that many
+            values, such as `g_num_dst` or an entry of `tags_dense_shape`.
 
     Raises:
         ValueError: If two inputs would share a name, or if `kernels` is false and one of our ops
@@ -60,12 +64,13 @@ def export(
     given = [requests.with_graphs(each) for each in _signature_of(model, input_signature)]
     inputs = requests.inputs_of(given, graphs_as_edges=True)
     requests.require_distinct_names(inputs)
-    specs = _specs_of(model, given)
+    specs, limit = _specs_of(model, given), arguments.integer("max_stated_size", max_stated_size)
+    call = requests.with_bounded_sizes(model, limit)
     with for_any_device() if kernels else portable():
         serve, in_a_session = (
-            [_traced(model, specs)] * 2 if kernels else _portable_forms(model, specs)
+            [_traced(call, specs)] * 2 if kernels else _portable_forms(call, specs)
         )
-        _write(model, path, serve, requests.with_dense_inputs(in_a_session, specs, inputs))
+        _write(model, path, serve, requests.with_dense_inputs(in_a_session, specs, inputs, limit))
 
 
 def export_portable(
@@ -86,7 +91,7 @@ def export_portable(
 
     Args:
         model: A Keras model or layer that has been built.
-        path: The folder to write.
+        path: The folder to write. An earlier export there stays until the new one is whole.
         input_signature: For each positional argument of the model, a `tf.TensorSpec`,
             `tf.RaggedTensorSpec`, `tf.SparseTensorSpec`, `keras.InputSpec`, or a structure of
             those. By default the inputs of a functional or sequential model.
@@ -96,10 +101,10 @@ def export_portable(
     """
     given = _signature_of(model, input_signature)
     inputs = requests.inputs_of(given, graphs_as_edges=False)
-    specs = _specs_of(model, given)
+    specs, limit = _specs_of(model, given), requests.MAX_STATED_SIZE
     with portable():
-        serve, in_a_session = _portable_forms(model, specs)
-        _write(model, path, serve, requests.with_dense_inputs(in_a_session, specs, inputs))
+        serve, in_a_session = _portable_forms(requests.with_bounded_sizes(model, limit), specs)
+        _write(model, path, serve, requests.with_dense_inputs(in_a_session, specs, inputs, limit))
 
 
 def _signature_of(model: keras.layers.Layer, given: Sequence[Specs] | None) -> list[Any]:
@@ -140,7 +145,8 @@ def _write(
         archive.track(resource)
     archive.add_endpoint("serve", serve)
     archive.add_endpoint("serving_default", serving_default)
-    archive.write_out(os.fspath(path), verbose=False)
+    with staged(os.fspath(path)) as folder:
+        archive.write_out(folder, verbose=False)
 
 
 def _resources_of(model: keras.layers.Layer) -> list[Any]:

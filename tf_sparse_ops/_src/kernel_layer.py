@@ -1,10 +1,11 @@
 """What our Keras classes share."""
 
-from typing import Any, TypeVar, Unpack
+import inspect
+from typing import Any, Self, TypeVar, Unpack
 
 import keras
 
-from tf_sparse_ops._src import stores
+from tf_sparse_ops._src import formats, stores
 from tf_sparse_ops._src.compat import LayerWithHiddenState
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.keras_xla import note_consent
@@ -50,8 +51,43 @@ class KernelLayer(KernelRunner):
     config_names: tuple[str, ...] = ()
     """The arguments of `__init__` that are kept, as they are, in attributes of their names."""
 
+    def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
+        options: dict[str, Any] = dict(kwargs)
+        version = formats.take_version(options)
+        super().__init__(**options)
+        self.format_version = version
+
+    def _refuse(self, message: str) -> None:
+        """For a call that 0.2 let pass. A layer from one of its files must go on as it did."""
+        if self.format_version > formats.OF_RELEASE_0_2:
+            raise ValueError(message)
+
+    def _saved_notes(self) -> dict[str, Any]:
+        """What gives the weights their meaning, for files to keep as JSON beside them."""
+        return {}
+
+    def _load_notes(self, notes: dict[str, Any]) -> None:
+        """Raises if the weights would mean something else here. Files of 0.2 have no notes."""
+
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), **{name: getattr(self, name) for name in self.config_names}}
+        names = *self.config_names, formats.VERSION_KEY
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        version, config = formats.version_of(config), formats.without_version(config)
+        if version == formats.OF_RELEASE_0_2:
+            config = cls._upgraded_from_0_2(config)
+        layer: Self = super().from_config(config)
+        layer.format_version = version
+        return layer
+
+    @classmethod
+    def _upgraded_from_0_2(cls, config: dict[str, Any]) -> dict[str, Any]:
+        """A config that means today what this one meant then, when any value passed for a flag."""
+        parameters = inspect.signature(cls.__init__).parameters.values()
+        flags = (each.name for each in parameters if isinstance(each.default, bool))
+        return config | {name: bool(config[name]) for name in flags if name in config}
 
 
 class SeededLayer(KernelLayer, LayerWithHiddenState):

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -11,6 +11,9 @@ import tensorflow as tf
 
 from tf_sparse_ops._src.graph.edges import is_graph
 from tf_sparse_ops._src.graph.graph import Graph
+from tf_sparse_ops._src.stock.checks import literal, require
+
+MAX_STATED_SIZE = 2**20
 
 _Path = tuple[int | str, ...]
 _GRAPH_PARTS: dict[str, list[None]] = {"src": [None], "dst": [None], "num_src": [], "num_dst": []}
@@ -21,6 +24,8 @@ class Input(NamedTuple):
     """What a request holds of it."""
     tensors: Callable[..., Sequence[tf.Tensor]] = lambda *parts: parts
     """From those to the tensors that the model's input is made of."""
+    sizes: Collection[int] = ()
+    """The places of the parts that state a size."""
 
 
 def with_graphs(given: Any) -> Any:
@@ -62,15 +67,64 @@ def require_distinct_names(inputs: Sequence[Input]) -> None:
         )
 
 
-def with_dense_inputs(serve: Callable[..., Any], specs: list[Any], inputs: Sequence[Input]) -> Any:
+def with_dense_inputs(
+    serve: Callable[..., Any], specs: list[Any], inputs: Sequence[Input], limit: int
+) -> Any:
     @tf.function(input_signature=[p for each in inputs for p in each.parts], autograph=False)
     def serving_default(*parts: tf.Tensor) -> Any:
+        tensors: list[tf.Tensor] = []
         rest = iter(parts)
-        tensors = [t for each in inputs for t in each.tensors(*islice(rest, len(each.parts)))]
+        for each in inputs:
+            own = list(islice(rest, len(each.parts)))
+            for place in each.sizes:
+                own[place] = _bounded(f"`{each.parts[place].name}`", own[place], limit, parts)
+            tensors += each.tensors(*own)
         return serve(*tf.nest.pack_sequence_as(specs, tensors, expand_composites=True))
 
     serving_default.get_concrete_function()
     return serving_default
+
+
+def with_bounded_sizes(model: Callable[..., Any], limit: int) -> Callable[..., Any]:
+    """Refuses a shape that would take far more memory than the request did."""
+
+    def call(*inputs: Any) -> Any:
+        parts = tf.nest.flatten(inputs, expand_composites=True)
+
+        def bounded(value: Any) -> Any:
+            if isinstance(value, tf.SparseTensor):
+                declared = [size or 0 for size in value.shape] if value.shape.rank else 0
+                shape = _bounded("A `dense_shape`", value.dense_shape, limit, parts, declared)
+                checked = tf.SparseTensor(value.indices, value.values, shape)
+                checked.set_shape(value.shape)
+                return checked
+            if not isinstance(value, tf.Tensor) or value.shape[1:].is_fully_defined():
+                return value
+            # Any number of rows can be sent with no values in them.
+            shape = _bounded("A shape", tf.shape(value, tf.int64), limit, [value])
+            with tf.control_dependencies([shape]):
+                return tf.identity(value)
+
+        return model(*tf.nest.map_structure(bounded, inputs))
+
+    return call
+
+
+def _bounded(
+    name: str,
+    sizes: tf.Tensor,
+    limit: int,
+    sent: Sequence[tf.Tensor],
+    declared: int | Sequence[int] = 0,
+) -> tf.Tensor:
+    """The sizes that the signature has `declared` are allowed too."""
+    most = tf.reduce_max([tf.constant(limit, tf.int64), *(tf.size(t, tf.int64) for t in sent)])
+    message = (
+        f"{literal(name)} is {{sizes}}, which is more than the request sends, and more than the "
+        f"export's limit of {limit}. To raise that, pass `max_stated_size` to `tso.export`."
+    )
+    with require(sizes <= tf.maximum(most, tf.constant(declared, tf.int64)), message, sizes=sizes):
+        return tf.identity(sizes)
 
 
 def as_spec(value: Any) -> tf.TypeSpec:
@@ -104,7 +158,9 @@ def _graph_input(graph: Graph, path: _Path) -> Input:
     if name == graph.src.name:  # `keras_input` names each array after the graph.
         name = name.removesuffix("_src")
     parts = [tf.TensorSpec(shape, tf.int64, f"{name}_{end}") for end, shape in _GRAPH_PARTS.items()]
-    return Input(parts, Graph)
+    return Input(
+        parts, Graph, sizes=[place for place, part in enumerate(parts) if not part.shape.rank]
+    )
 
 
 def _request_name(leaf: Any, path: _Path) -> str:

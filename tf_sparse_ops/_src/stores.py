@@ -11,6 +11,11 @@ def entries_of(store: Any) -> dict[str, Any]:
     return {name: store[name] for name in store.keys()}  # noqa: SIM118
 
 
+def numbered(entries: dict[str, Any]) -> list[Any]:
+    """Those that Keras names by their places."""
+    return [entries[name] for name in sorted(filter(str.isdecimal, entries), key=int)]
+
+
 def from_text(text: str) -> npt.NDArray[np.uint8]:
     return np.frombuffer(text.encode(), np.uint8)
 

@@ -192,6 +192,13 @@ void DrawEdges(const EdgeLists& lists, Draws draws, const Choice* choices, int64
   }
 }
 
+// A repeated seed has several places. Its loops must stay loops, or a layer would add another.
+void KeepLoopsOfSeeds(Indices nodes, int64_t num_seeds, SampledEdges edges, int64_t count) {
+  for (int64_t e = 0; e < count && edges.dst[e] < num_seeds; ++e) {
+    if (nodes[edges.src[e]] == nodes[edges.dst[e]]) edges.src[e] = edges.dst[e];
+  }
+}
+
 void SampleNeighbors(Device& device, const SampleNeighborsArgs& args) {
   const int64_t num_nodes = args.to.num_nodes;
   engine::RequireInRange(device, "seeds", args.seeds, 0, num_nodes);
@@ -211,13 +218,15 @@ void SampleNeighbors(Device& device, const SampleNeighborsArgs& args) {
                      ")");
     });
     places.Number(out.src, count);
+    KeepLoopsOfSeeds(places.nodes(), args.seeds.size, out, count);
     args.nodes_after_hop[hop] = places.nodes().size;
   }
   std::copy_n(Words(places.nodes()), places.nodes().size, args.allocate_nodes(places.nodes().size));
 }
 
-bool IsEdgeOrLoop(const Edges& edges, int64_t src, int64_t dst) {
-  if (src == dst && edges.from.num_nodes == edges.to.num_nodes) return true;
+bool IsAvoided(const SampleNonEdgesArgs& args, int64_t src, int64_t dst) {
+  if (src == dst && args.avoids_loops) return true;
+  const Edges& edges = args.edges;
   const Span out = EdgesAt(edges.from, src), in = EdgesAt(edges.to, dst);
   const bool by_sender = out.end - out.begin < in.end - in.begin;
   const uint32_t* others = Words((by_sender ? edges.from : edges.to).lists.neighbours);
@@ -225,13 +234,14 @@ bool IsEdgeOrLoop(const Edges& edges, int64_t src, int64_t dst) {
   return std::count(others + span.begin, others + span.end, by_sender ? dst : src);
 }
 
-std::vector<int64_t> AllNonEdges(Device& device, const Edges& edges) {
+std::vector<int64_t> AllNonEdges(Device& device, const SampleNonEdgesArgs& args) {
+  const Edges& edges = args.edges;
   engine::CheckEdges(device, edges);
   const int64_t num_src = edges.from.num_nodes, num_dst = edges.to.num_nodes;
   std::vector<bool> taken(num_src * num_dst);
   for (int64_t e = 0; e < edges.size(); ++e)
     taken[edges.from.index[e] * num_dst + edges.to.index[e]] = true;
-  for (int64_t node = 0; num_src == num_dst && node < num_dst; ++node)
+  for (int64_t node = 0; args.avoids_loops && node < num_dst; ++node)
     taken[node * num_dst + node] = true;
   std::vector<int64_t> pairs;
   for (size_t pair = 0; pair < taken.size(); ++pair) {
@@ -247,15 +257,14 @@ void SampleNonEdges(Device& device, const SampleNonEdgesArgs& args) {
   const Edges& edges = args.edges;
   const int64_t num_dst = edges.to.num_nodes, pairs = edges.from.num_nodes * num_dst;
   const bool is_dense = pairs <= 2 * (edges.size() + num_dst);
-  const std::vector<int64_t> listed =
-      is_dense ? AllNonEdges(device, edges) : std::vector<int64_t>();
+  const std::vector<int64_t> listed = is_dense ? AllNonEdges(device, args) : std::vector<int64_t>();
   Check(!is_dense || !listed.empty() || args.count == 0,
         "`graph` has no pair of nodes without an edge");
   for (int64_t i = 0; i < args.count; ++i) {
     const Draws draws = args.draws.Branch(i);
     int64_t pair = is_dense ? listed[draws.Below(0, listed.size())] : draws.Below(0, pairs);
     for (int tries = 1;
-         !is_dense && tries < kMostTries && IsEdgeOrLoop(edges, pair / num_dst, pair % num_dst);
+         !is_dense && tries < kMostTries && IsAvoided(args, pair / num_dst, pair % num_dst);
          ++tries) {
       pair = draws.Below(tries, pairs);
     }

@@ -95,7 +95,12 @@ def rank(
 
 def click_step(rows: Array, ids: Array, labels: Array) -> Ways:
     table = tso.layers.EmbeddingBag(int(rows), 16, "single")
-    yield "ours", graph_mode.click_model_step(table, tso.optimizers.Ftrl(0.05), ids, labels)
+    yield (
+        "ours",
+        graph_mode.click_model_step(
+            table, tso.optimizers.Ftrl(0.05, warm_start=False), ids, labels
+        ),
+    )
 
 
 OPS = [send, grouped, bag, hashed_bag, eager, ftrl, optimizer_step, adam, cast, rank]

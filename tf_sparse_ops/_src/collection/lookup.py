@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.collection.native import lookup as native
 from tf_sparse_ops._src.collection.portable import lookup as portable
-from tf_sparse_ops._src.collection.specs import Features, TableSpec
+from tf_sparse_ops._src.collection.specs import FeatureIds, Features, TableSpec
 from tf_sparse_ops._src.compat import local_copy, watched_handle
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.embedding.native import lookup as native_bags
@@ -108,12 +108,15 @@ def _one_by_one(call: Features, tables: Sequence[Shards], dtype: tf.DType) -> Re
         vectors.set_shape(static_shape.concatenate([lookup.dim]))
         results.vectors.append(tf.cast(vectors, dtype))
         if f.combiner == "single":
-            results.masks.append(ensure_shape(tf.reshape(_is_filled(lookup), shape), static_shape))
+            mask = tf.reshape(_is_filled(f, lookup), shape)
+            results.masks.append(ensure_shape(mask, static_shape))
     return results
 
 
-def _is_filled(lookup: Lookup) -> tf.Tensor:
+def _is_filled(f: FeatureIds, lookup: Lookup) -> tf.Tensor:
     """For each bag of combiner "single"."""
+    if f.keep_places:
+        return portable.last_positions(f, f.is_no_padding()) >= 0
     if lookup.offsets:
         return native_bags.bag_sizes(lookup)[1] > 0
     return tf.cast(lookup.ids, tf.int64) != (lookup.padding_id[0] if lookup.padding_id else -1)

@@ -34,12 +34,19 @@ class FeatureIds(NamedTuple):
     combiner: str
     max_length: int
     padding_id: int | None
+    keep_places: bool = False
+    """Whether an id that has no row takes one of the `max_length` places."""
 
     def bag_shape(self) -> tf.Tensor:
         """The shape of the feature's result, less the last axis."""
         if self.combiner == "single" and not self.max_length:
             return tf.shape(self.ids)
         return tf.stack([self.examples(), *[self.max_length] * bool(self.max_length)])
+
+    def is_no_padding(self) -> tf.Tensor:
+        if self.padding_id is None:
+            return tf.ones_like(self.ids, tf.bool)
+        return tf.cast(self.ids, tf.int64) != self.padding_id
 
     def examples(self) -> tf.Tensor:
         return tf.shape(self.ids)[0] if self.row_splits is None else tf.size(self.row_splits) - 1

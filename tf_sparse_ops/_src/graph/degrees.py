@@ -36,7 +36,8 @@ def gcn_weights(graph: Graph, edge_weight: TensorLike | None = None) -> tf.Tenso
     edges = as_edges(graph := as_graph(graph))
     given = tf.ones_like(graph.src, tf.float32) if edge_weight is None else edge_weight
     weights = as_edge_weight(given, edges)
-    with square(graph, "`gcn_weights`"):
+    on_a_block = "`gcn_weights` needs the whole graph's degrees, but this is a sampled block"
+    with square(graph, "`gcn_weights`"), require(edges.is_unmarked(), on_a_block):
         scale = inverse_roots(weighted_degrees(edges, widen(weights), graph.num_dst))
     return tf.cast(widen(weights) * send_uv_along(edges, scale, scale, "mul"), weights.dtype)
 

@@ -162,7 +162,8 @@ class Graph(GraphArrays):
         """
         (src, dst), loops = self.edges(), numbers(tf.minimum(self.num_src, self.num_dst))
         src, dst = (tf.concat([index[src != dst], loops], axis=0) for index in (src, dst))
-        return Graph(src, dst, self.num_src, self.num_dst)
+        looped = Graph(src, dst, self.num_src, self.num_dst)
+        return marked_as_block(looped, where=tf.logical_not(as_edges(self).is_unmarked()))
 
     def send_u_recv(self, x: TensorLike, reduce_op: str = "sum", *, ties: str = "all") -> tf.Tensor:
         """`tso.send_u_recv` along these edges.
@@ -273,6 +274,14 @@ def as_graph(value: Graph | Sequence[tf.Tensor]) -> Graph:
     return Graph(
         *(each if each.dtype == "uint32" else keras.ops.cast(each, "uint32") for each in value)
     )
+
+
+def marked_as_block(graph: Graph, *, where: tf.Tensor) -> Graph:
+    """Adds the mark that `Edges.is_unmarked` looks for."""
+    if (known := tf.get_static_value(where)) is not None and not known:
+        return graph
+    spare = tf.zeros([tf.cast(where, tf.int32)], tf.uint32)
+    return Graph(*graph._replace(src_edges=tf.concat([graph.src_edges, spare], axis=0)))
 
 
 def square(graph: Graph, needed_by: str) -> AbstractContextManager[None]:

@@ -121,8 +121,9 @@ def _joined(parts: Sequence[Any], labels: Any, node_labels: bool) -> tuple[Any, 
         for name, (part, like, what) in checked.items():
             checks.enter_context(_same_lengths(name, part, like, what))
         graph = Graph(_shifted("src", src, x), _shifted("dst", dst, x), x.row_splits[-1])
-    if isinstance(labels, tf.RaggedTensor):
-        labels = labels.values if node_labels else labels.to_tensor()
+    if node_labels and labels is not None:
+        labels = labels.values
+    labels = None if labels is None else tf.nest.map_structure(_unpadded, labels)
     inputs = x.row_lengths(), x.values, graph, *(each.values for each in features)
     return (inputs,) if labels is None else (inputs, labels)
 
@@ -130,6 +131,20 @@ def _joined(parts: Sequence[Any], labels: Any, node_labels: bool) -> tuple[Any, 
 def _as_ragged(part: tf.Tensor | tf.RaggedTensor) -> tf.RaggedTensor:
     """A data set whose graphs are all of one size gives dense batches."""
     return part if isinstance(part, tf.RaggedTensor) else tf.RaggedTensor.from_tensor(part)
+
+
+def _unpadded(labels: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
+    """A data set that does not state the shape of its labels gives ragged batches of them."""
+    if not isinstance(labels, tf.RaggedTensor):
+        return labels
+    shape = labels.bounding_shape()
+    message = (
+        "`label` must have one shape in every graph, but a batch has some that are smaller than "
+        "{largest}. For a label for each node, pass `node_labels=True`."
+    )
+    is_even = tf.size(labels.flat_values, tf.int64) == tf.reduce_prod(shape)
+    with require(is_even, message, largest=shape[1:]):
+        return labels.to_tensor()
 
 
 def _first(is_bad: tf.Tensor, **lists: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.graph.edges import as_edges
-from tf_sparse_ops._src.graph.graph import Graph, as_graph, square
+from tf_sparse_ops._src.graph.graph import Graph, as_graph, marked_as_block, square
 from tf_sparse_ops._src.graph.native import sampling as native
 from tf_sparse_ops._src.graph.portable import sampling as portable
 from tf_sparse_ops._src.stock.checks import with_shape
@@ -74,19 +74,21 @@ def sample_neighbors(
         nodes, hops = sample(as_edges(graph), seeds, excluded, fanouts, _as_seed(seed))
     sizes = [tf.size(seeds, tf.int64), *(hop.nodes_after for hop in hops)]
     blocks = [
-        Graph(hop.src, hop.dst, hop.nodes_after, size)
+        marked_as_block(
+            Graph(hop.src, hop.dst, hop.nodes_after, size), where=hop.nodes_after == size
+        )
         for hop, size in zip(hops, sizes, strict=False)
     ]
     return Sample(nodes, tuple(blocks[::-1]), tuple(hop.numbers for hop in hops[::-1]))
 
 
 def sample_non_edges(
-    graph: Graph, count: TensorLike, seed: TensorLike
+    graph: Graph, count: TensorLike, seed: TensorLike, *, loops: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Draws pairs of nodes that no edge joins, as negative examples for predicting links.
 
-    The draws are uniform and independent, so a pair may repeat. In a graph with as many sources as
-    destinations, none is a loop. It runs on the CPU, and inside `tf.data`.
+    The draws are uniform and independent, so a pair may repeat. It runs on the CPU, and inside
+    `tf.data`.
 
     >>> src, dst = tso.sample_non_edges(tso.Graph([0], [1], 2), count=2, seed=[0, 1])
     >>> src.numpy().tolist(), dst.numpy().tolist()
@@ -96,12 +98,15 @@ def sample_non_edges(
         graph: The edges to avoid. Their direction counts.
         count: How many pairs to draw.
         seed: Two integers, which decide the result.
+        loops: Whether to draw pairs `(i, i)` in a graph with as many sources as destinations. Pass
+            true where those are two sets of nodes, such as users and items.
 
     Returns:
         The sources and the destinations, as int64 `[count]`.
     """
     sample = choose(native.sample_non_edges, portable.sample_non_edges)
-    return sample(as_edges(as_graph(graph)), arguments.as_size("count", count), _as_seed(seed))
+    edges, size = as_edges(as_graph(graph)), arguments.as_size("count", count)
+    return sample(edges, size, _as_seed(seed), bool(loops))
 
 
 def checked_fanouts(fanouts: Sequence[int]) -> list[int]:

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import tensorflow as tf
 
+from tf_sparse_ops._src.tensors import num_rows
 from tf_sparse_ops._src.types import TensorLike
 
 REDUCE_OPS = ("sum", "mean", "max", "min")
@@ -42,6 +43,16 @@ class Edges(NamedTuple):
 
     def reversed(self) -> Self:
         return type(self)(self.dst_index, self.dst_groups, self.src_index, self.src_groups)
+
+    def is_unmarked(self) -> bool | tf.Tensor:
+        """False for a sampled block that is square, and so would pass for a whole graph.
+
+        Its mark is a spare entry after one end's edge numbers. That shows in a shape, which goes
+        wherever the arrays do, and which the host knows without waiting for a GPU.
+        """
+        if not self.dst_groups:
+            return True
+        return num_rows(self.src_groups[1]) == num_rows(self.dst_groups[1])
 
     def is_loop(self) -> tf.Tensor:
         return tf.equal(tf.cast(self.src_index, tf.int64), tf.cast(self.dst_index, tf.int64))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Unpack
 
 import keras
@@ -13,7 +12,7 @@ from tf_sparse_ops._src.compat import get_keras_mask
 from tf_sparse_ops._src.kernel_layer import KernelLayer, serializable, weight_config
 from tf_sparse_ops._src.limits import MAX_RANK
 from tf_sparse_ops._src.ranking.functions import make_rank_offset, rank_attention
-from tf_sparse_ops._src.ranking.pages import attend_within_pages
+from tf_sparse_ops._src.ranking.pages import attend_within_pages, ranks_of_whole_pages
 from tf_sparse_ops._src.types import (
     Constraint,
     Initializer,
@@ -30,7 +29,7 @@ class RankAttention(KernelLayer):
 
     Call it as `layer(x)` on `[B, L, F]`, a page in each row, which no batching can cut. It also
     takes items as `[N, F]`, with `rank_offset` or with `page_ids` and `ranks`. Then each batch must
-    hold whole pages, which `fit` and `predict` on arrays do not see to.
+    hold whole pages, and one whose ranks are not 1 to n is an error.
 
     >>> layer = tso.layers.RankAttention(units=4)
     >>> layer(tf.ones([2, 3, 8]), mask=tf.sequence_mask([3, 1])).shape
@@ -44,6 +43,8 @@ class RankAttention(KernelLayer):
         kernel_initializer: As in `keras.layers.Dense`, for the `[max_rank^2 * F, units]` kernel.
         kernel_regularizer: Likewise.
         kernel_constraint: Likewise.
+        allow_gaps: Whether a page of `page_ids` may lack some ranks, and a page with no `ranks` may
+            be longer than `max_rank`.
         **kwargs: The options of every Keras layer, such as `name`.
 
     Call arguments:
@@ -58,6 +59,8 @@ class RankAttention(KernelLayer):
         `[B, L, units]` or `[N, units]`, with zeros for an item that takes no part.
     """
 
+    config_names = ("units", "max_rank", "allow_gaps")
+
     def __init__(
         self,
         units: int,
@@ -65,6 +68,8 @@ class RankAttention(KernelLayer):
         kernel_initializer: Initializer = "glorot_uniform",
         kernel_regularizer: Regularizer = None,
         kernel_constraint: Constraint = None,
+        *,
+        allow_gaps: bool = False,
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
@@ -73,6 +78,7 @@ class RankAttention(KernelLayer):
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
         self.kernel_constraint = keras.constraints.get(kernel_constraint)
+        self.allow_gaps = bool(allow_gaps)
         self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:
@@ -110,18 +116,19 @@ class RankAttention(KernelLayer):
                     "or `page_ids`. Pass `ranks=` and `mask=` by keyword."
                 )
             mask = carried if mask is None else mask
-            return attend_within_pages(x, ranks, mask, self.kernel, self.max_rank)
+            return attend_within_pages(x, ranks, mask, self.kernel, self.max_rank, self.allow_gaps)
 
         advice = "`x` of shape [B, L, F]. In [N, F], give an absent item the rank 0."
         if mask is not None and mask is not carried:
             raise ValueError(f"`mask` needs {advice}")
         if carried is not None:
-            warnings.warn(f"'{self.name}' ignores a Keras mask, which needs {advice}", stacklevel=2)
+            self._refuse(f"`x` carries a Keras mask, which needs {advice}")
         if not (page_ids is None) == (ranks is None) == (rank_offset is not None):
             raise ValueError(
                 "Pass either `rank_offset`, or both `page_ids` and `ranks`, or `x` as [B, L, F]"
             )
         if rank_offset is None:
+            ranks = ranks if self.allow_gaps else ranks_of_whole_pages(page_ids, ranks)
             rank_offset = make_rank_offset(page_ids, ranks, self.max_rank)
         return rank_attention(x, rank_offset, self.kernel, self.max_rank)
 
@@ -135,5 +142,8 @@ class RankAttention(KernelLayer):
         return (*x_shape[:-1], self.units)
 
     def get_config(self) -> dict[str, Any]:
-        own = {"units": self.units, "max_rank": self.max_rank}
-        return {**super().get_config(), **own, **weight_config(self, "kernel")}
+        return super().get_config() | weight_config(self, "kernel")
+
+    @classmethod
+    def _upgraded_from_0_2(cls, config: dict[str, Any]) -> dict[str, Any]:
+        return {"allow_gaps": True} | config

@@ -1,13 +1,13 @@
-"""Rank attention on `[B, L, F]`, where each row is a page."""
-
-import warnings
+"""Whole pages: as the rows of `[B, L, F]`, or checked in a flat list of items."""
 
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src.compat import is_traced_for_xla
 from tf_sparse_ops._src.ranking.functions import make_rank_offset, rank_attention
-from tf_sparse_ops._src.stock.checks import require_each, with_shape
-from tf_sparse_ops._src.stock.segments import numbers, reduced, replace, take
+from tf_sparse_ops._src.stock.checks import as_list, require, require_each, with_shape
+from tf_sparse_ops._src.stock.segments import numbers, reduced, replace, sums, take
+from tf_sparse_ops._src.tensors import num_rows
 from tf_sparse_ops._src.types import TensorLike
 
 
@@ -17,12 +17,12 @@ def attend_within_pages(
     mask: TensorLike | None,
     rank_param: TensorLike,
     max_rank: int,
+    allow_gaps: bool,
 ) -> tf.Tensor:
     shape = tf.shape(x, tf.int64)
     grid, items = shape[:2], shape[0] * shape[1]
     pages = tf.broadcast_to(numbers(shape[0])[:, None], grid)
     if ranks is None:
-        _warn_of_long_pages(x.shape[1], max_rank)
         shown = tf.broadcast_to(numbers(shape[1]) + 1, grid)
     else:
         shown = tf.cast(_for_each_item("ranks", arguments.as_indices("ranks", ranks), x), tf.int64)
@@ -31,6 +31,8 @@ def attend_within_pages(
         shown = replace(shown, ~tf.cast(present, tf.bool), 0)
     if ranks is not None:
         shown = _distinct(tf.ensure_shape(shown, [None, None]), pages, max_rank)
+    elif not allow_gaps and (x.shape[1] is None or x.shape[1] > max_rank):
+        shown = _within(shown, max_rank)
 
     table = make_rank_offset(tf.reshape(pages, [-1]), tf.reshape(shown, [-1]), max_rank)
     flat = rank_attention(tf.reshape(x, [items, shape[2]]), table, rank_param, max_rank)
@@ -54,10 +56,30 @@ def _distinct(ranks: tf.Tensor, pages: tf.Tensor, max_rank: int) -> tf.Tensor:
         return tf.identity(ranks)
 
 
-def _warn_of_long_pages(length: int | None, max_rank: int) -> None:
-    if length is not None and length > max_rank:
-        warnings.warn(
-            f"The pages have {length} items, but `max_rank` is {max_rank}, so the later ones take "
-            "no part and get zeros. Raise `max_rank`, or pass `ranks=` if that is meant.",
-            stacklevel=2,
-        )
+def _within(ranks: tf.Tensor, max_rank: int) -> tf.Tensor:
+    message = (
+        f"A page has an item at position {{last}}, but `max_rank` is {max_rank}, so it would take "
+        "no part and get zeros. Raise `max_rank`, or if that is meant, pass `ranks=` or make the "
+        "layer with `allow_gaps=True`."
+    )
+    last = tf.reduce_max(ranks)
+    with require(last <= max_rank, message, last=last):
+        return tf.identity(ranks)
+
+
+def ranks_of_whole_pages(page_ids: TensorLike, ranks: TensorLike) -> tf.Tensor:
+    """A page that a batch has cut shows in its later part, whose ranks exceed its size."""
+    pages, ranks = arguments.as_index_pair(("page_ids", "ranks"), page_ids, ranks, labels=True)
+    if is_traced_for_xla():  # It cannot raise.
+        return ranks
+    pages = as_list("page_ids", pages)
+    ranks = tf.cast(with_shape("ranks", ranks, [num_rows(pages)]), tf.int64)
+    page_of = tf.unique(pages, tf.int64).idx
+    sizes = tf.gather(sums(tf.cast(ranks >= 1, tf.float64), page_of, num_rows(pages)), page_of)
+    rule = (
+        "is more than its page has items in this batch. `fit` and `predict` cut arrays into "
+        "batches, and so cut pages: give `x` as [B, L, F], or batch whole pages. If ranks are "
+        "meant to be missing, make the layer with `allow_gaps=True`."
+    )
+    with require_each(tf.cast(ranks, tf.float64) <= sizes, "ranks", ranks, rule):
+        return tf.identity(ranks)

@@ -1,5 +1,7 @@
 """The kernels' checks, as assertions. XLA drops those, so the results are safe without them."""
 
+import functools
+import operator
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from string import Formatter
@@ -26,6 +28,14 @@ def require(
     check = tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=data, summarize=20)
     context: AbstractContextManager[None] = tf.control_dependencies([check])
     return context
+
+
+def all_hold(*conditions: bool | tf.Tensor) -> bool | tf.Tensor:
+    """A bool wherever the conditions that are bools settle it."""
+    if any(each is False for each in conditions):
+        return False
+    unsettled = [each for each in conditions if each is not True]
+    return functools.reduce(operator.and_, unsettled) if unsettled else True
 
 
 def literal(text: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from tf_sparse_ops._src import arguments, compat, stores
+from tf_sparse_ops._src import arguments, compat, interrupts, stores
 from tf_sparse_ops._src.collection.layers import config as configs
 from tf_sparse_ops._src.collection.layers import inputs as reading
 from tf_sparse_ops._src.collection.layers.config import Feature, Table
@@ -21,9 +21,11 @@ from tf_sparse_ops._src.collection.layers.saving import ORDER_KEY, ConcatOrder, 
 from tf_sparse_ops._src.collection.layers.stored_table import StoredTable
 from tf_sparse_ops._src.collection.lookup import Results, lookup_features, stand_in_results
 from tf_sparse_ops._src.collection.specs import Features
+from tf_sparse_ops._src.embedding.layers.id_kinds import IdKinds, kind_of, unmatched_padding
 from tf_sparse_ops._src.embedding.layers.packing import PackingLayer, packed_rows
 from tf_sparse_ops._src.embedding.specs import Packing
 from tf_sparse_ops._src.kernel_layer import serializable
+from tf_sparse_ops._src.tables import Loaded
 from tf_sparse_ops._src.types import BagsLike, LayerOptions, Shape, TensorLike
 
 
@@ -35,10 +37,11 @@ class _Parts:
     features: dict[str, Feature]
     stored: dict[str, StoredTable] = dataclasses.field(default_factory=dict)
     dynamic: DynamicTables = dataclasses.field(default_factory=lambda: DynamicTables([]))
+    kinds: IdKinds = dataclasses.field(default_factory=IdKinds)
 
 
 @serializable
-class EmbeddingCollection(PackingLayer, compat.LayerWithHiddenState):
+class EmbeddingCollection(PackingLayer):
     """Embeds many features in many tables, with one kernel call for all the lookups.
 
     >>> embed = tso.layers.EmbeddingCollection(
@@ -127,19 +130,25 @@ class EmbeddingCollection(PackingLayer, compat.LayerWithHiddenState):
         features = reading.present(self._parts.features, inputs, weights, self.concat)
         place_of = {name: i for i, name in enumerate(sorted({f.table for f in features.values()}))}
         tables, given = [self._parts.stored[name] for name in place_of], []
+        labels = {}
         for name, f in features.items():
             ids, place = inputs[reading.key_of(name, f)], place_of[f.table]
             given.append(reading.read(name, f, tables[place], place, ids, weights.get(name)))
             if self.concat and given[-1].restore:
                 reading.refuse_uneven_concat(name)
+            if tables[place].config.ids != "index":
+                labels[f"Feature {name!r}"] = ids
+                if fault := unmatched_padding(f.padding_id, ids):
+                    self._refuse(f"In feature {name!r}, {fault}")
 
         call = Features([each.feature for each in given], [t.spec for t in tables], self.concat)
         dtype = tf.as_dtype(self.compute_dtype)
         if compat.in_symbolic_scope():
             results = stand_in_results(call, dtype)
         else:
-            call = self._parts.dynamic.with_rows(call, tables, training)
-            results = lookup_features(call, [table.shards for table in tables], dtype)
+            with self._parts.kinds.meeting(labels):
+                call = self._parts.dynamic.with_rows(call, tables, training)
+                results = lookup_features(call, [table.shards for table in tables], dtype)
         return results.vectors[0] if self.concat else self._by_feature(given, results)
 
     def _by_feature(self, given: list[reading.Input], results: Results) -> dict[str, Any]:
@@ -158,8 +167,7 @@ class EmbeddingCollection(PackingLayer, compat.LayerWithHiddenState):
     def _is_masked(self, name: str, output: Any, was_sparse: bool) -> bool:
         """A mask on one vector for each example would drop examples from the loss."""
         feature = self._parts.features[name]
-        table = self._parts.tables[feature.table]
-        skips = table.unknown == "skip" or (table.ids == "dynamic" and not table.shared_rows)
+        skips = self._parts.tables[feature.table]._may_lack_a_row()
         has_gaps = skips or was_sparse or (feature.padding_id, feature.max_length) != (None, None)
         return len(output.shape) == 3 and has_gaps
 
@@ -223,7 +231,11 @@ class EmbeddingCollection(PackingLayer, compat.LayerWithHiddenState):
             ids: For a dynamic table, `n` distinct integers or strings. It admits them at once, and
                 writes their rows in place of its first ones.
         """
-        self._stored(name).write(values, ids)
+        readers = [each for each, f in self._parts.features.items() if f.table == name]
+        # Integers say nothing: they may be the hashes that `vocabulary` gives for strings.
+        are_known = ids is not None and len(readers) == 1 and kind_of(ids) == "strings"
+        with self._parts.kinds.meeting({f"Feature {readers[0]!r}": ids} if are_known else {}):
+            self._stored(name).write(values, ids)
 
     def vocabulary(self, name: str) -> npt.NDArray[np.int64]:
         """Lists the ids that have a row in a dynamic table.
@@ -250,7 +262,8 @@ class EmbeddingCollection(PackingLayer, compat.LayerWithHiddenState):
     ) -> int:
         """Frees the rows of dynamic tables that none of the last `unseen_for` training calls read.
 
-        The rows get new initial values. Frozen tables keep their ids.
+        The rows get new initial values, and fresh state in our optimizers. Frozen tables keep their
+        ids.
 
         >>> embed = tso.layers.EmbeddingCollection({"user": tso.Table(9, 4, ids="dynamic")})
         >>> for users in [1, 2, 3], [3]:
@@ -260,7 +273,8 @@ class EmbeddingCollection(PackingLayer, compat.LayerWithHiddenState):
 
         Args:
             unseen_for: A number of this layer's training calls.
-            optimizer: The one that trains the tables. Its state for the freed rows starts afresh.
+            optimizer: The one that trains the tables, if it is Keras's, so that its state for the
+                freed rows starts afresh too.
             reset_counts: Whether to forget how often the ids that have no row were seen, too.
 
         Returns:
@@ -270,7 +284,14 @@ class EmbeddingCollection(PackingLayer, compat.LayerWithHiddenState):
         if not isinstance(optimizer, keras.Optimizer | None):
             raise TypeError(f"`optimizer` must be an optimizer, but is {optimizer!r}")
         tables = (table for table in self._built().dynamic.tables if table.trains)
-        return sum(table.evict(unseen_for, optimizer, reset_counts) for table in tables)
+        plans = [table.plan_eviction(unseen_for, optimizer, reset_counts) for table in tables]
+
+        def change_all() -> None:
+            for _, change in plans:
+                change()
+
+        interrupts.finish(change_all)
+        return sum(count for count, _ in plans)
 
     def _built(self) -> _Parts:
         if not self._parts.stored:
@@ -294,16 +315,57 @@ class EmbeddingCollection(PackingLayer, compat.LayerWithHiddenState):
         for name, variable in self._hidden_state().items():
             store[name] = variable
         self._save_packing(store)
+        self._save_notes(store)
 
-    def load_own_variables(self, store: Any) -> None:
-        if ORDER_KEY in store.keys():  # noqa: SIM118
-            self._python_state()[ORDER_KEY].deserialize(stores.to_text(store[ORDER_KEY]))
-        if self.built or len(store.keys()):
-            load_tables(self._built().stored.values(), self._load_packing(store))
+    def _load_entries(self, entries: dict[str, Any]) -> None:
+        if not (self.built or entries):
+            return
+        tables = self._built().stored.values()
+        for table in tables:
+            table.record.loaded = Loaded()
+        notes, order = self._take_notes(entries), entries.pop(ORDER_KEY, None)
+        if entries:
+            self._load_notes(notes)
+        # With `skip_mismatch=True`, Keras makes a warning of an error, so all that fits is loaded.
+        faults = load_tables(tables, self._load_packing(entries), notes.get("tags", {}))
+        if faults:
+            raise ValueError(" ".join(faults))
+        if order is not None:
+            self._python_state()[ORDER_KEY].deserialize(stores.to_text(order))
+
+    def _saved_notes(self) -> dict[str, Any]:
+        parts = self._parts
+        return super()._saved_notes() | {
+            "tags": {name: table.record.tags_to_save() for name, table in parts.stored.items()},
+            "kinds": parts.kinds.saved(),
+            "give_up_places": [n for n, f in parts.features.items() if f.keep_places is False],
+        }
+
+    def _load_notes(self, notes: dict[str, Any]) -> None:
+        parts = self._parts
+        parts.kinds.load(notes.get("kinds", {}), was_traced=self._was_traced)
+        for name in notes.get("give_up_places", list(parts.features)):
+            f = parts.features.get(name)
+            if not (f and f.max_length and parts.tables[f.table]._may_lack_a_row()):
+                continue
+            if f.keep_places is None and self._was_traced:
+                raise ValueError(
+                    f"These weights were trained with `keep_places=False` for feature {name!r}. "
+                    "Give it that, or load them before the model runs."
+                )
+            parts.features[name] = dataclasses.replace(f, keep_places=bool(f.keep_places))
 
     def get_config(self) -> dict[str, Any]:
         tables, features = configs.to_list(self.tables), configs.to_list(self.features)
         return super().get_config() | {"tables": tables, "features": features}
+
+    @classmethod
+    def _upgraded_from_0_2(cls, config: dict[str, Any]) -> dict[str, Any]:
+        features = {
+            name: dataclasses.replace(f, keep_places=bool(f.keep_places)) if f.max_length else f
+            for name, f in config["features"].items()
+        }
+        return config | {"features": features}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

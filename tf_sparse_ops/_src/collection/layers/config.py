@@ -31,10 +31,10 @@ class Table:
         ids: How an id finds its row. With `"index"`, id `i` is row `i`. With `"hash"`, any integer
             or string is hashed to a row, which others may share. With `"dynamic"`, any integer or
             string gets a row of its own when training first meets it.
-        unknown: Whether an index outside the table is an `"error"`, or is padding (`"skip"`).
+        unknown: Whether an index outside the table is an `"error"`, or adds nothing (`"skip"`).
         admit_after: How often a dynamic table must see an id before it gives it a row.
         shared_rows: Further rows of a dynamic table, which the ids that have no row share by
-            their hash. With none, such an id is padding.
+            their hash. With none, such an id adds nothing.
         initializer: As `embeddings_initializer` in `keras.layers.Embedding`.
         dtype: The float type of the rows. By default the layer's `variable_dtype`.
         trainable: Whether training changes the rows, and a dynamic table's ids.
@@ -76,6 +76,9 @@ class Table:
         if isinstance(self.initializer, str):
             keras.initializers.get(self.initializer)
 
+    def _may_lack_a_row(self) -> bool:
+        return self.unknown == "skip" or (self.ids == "dynamic" and not self.shared_rows)
+
 
 @dataclasses.dataclass(frozen=True)
 class Feature:
@@ -91,6 +94,8 @@ class Feature:
         padding_id: An integer or string id to skip.
         max_length: With `"single"`, keeps the last so many ids of each bag that are no padding,
             and gives `[B, max_length, dim]`, filled from the left, with a Keras mask.
+        keep_places: Whether an id that has no row keeps its place among those, as zeros that are
+            not masked. By default it does, unless the weights were trained without, as by 0.2.
     """
 
     table: str
@@ -99,6 +104,7 @@ class Feature:
     input: str | None = None
     padding_id: PaddingId = None
     max_length: int | None = None
+    keep_places: bool | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.table, str):
@@ -111,6 +117,8 @@ class Feature:
             if combiner != "single":
                 raise ValueError(f'`max_length` needs combiner "single", not {combiner!r}')
             _settle(self, max_length=arguments.integer("max_length", self.max_length, 1))
+        if self.keep_places is not None:
+            _settle(self, keep_places=bool(self.keep_places))
 
 
 def _settle(described: Table | Feature, **values: object) -> None:

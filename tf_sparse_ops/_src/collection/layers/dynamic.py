@@ -11,13 +11,19 @@ from tf_sparse_ops._src import compat
 from tf_sparse_ops._src.collection import id_map
 from tf_sparse_ops._src.collection.layers.stored_table import StoredTable
 from tf_sparse_ops._src.collection.lookup import checks_of
-from tf_sparse_ops._src.collection.specs import Features, renumbered
+from tf_sparse_ops._src.collection.specs import FeatureIds, Features, renumbered
+
+_NOT_TOLD_TO_TRAIN = (
+    "A dynamic table was called under a gradient tape without `training=True`, so it would admit "
+    "no id, and learn nothing of new ones. Give a subclassed model's `call` a `training` argument, "
+    "which `fit` then sets. In a loop of your own, pass `training=True`. For gradients of a "
+    "trained model, pass `training=False`."
+)
 
 
 class DynamicTables:
     def __init__(self, tables: Sequence[StoredTable]) -> None:
         self.tables = [table for table in tables if table.is_dynamic]
-        self._has_warned_of_no_mode = False
 
     def with_rows(
         self, call: Features, read: Sequence[StoredTable], training: bool | None
@@ -25,22 +31,22 @@ class DynamicTables:
         """`read` are the tables of the call. The others count a training call too."""
         if not self.tables:
             return call
-        if not training and compat.is_tape_recording() and not self._has_warned_of_no_mode:
-            trainable = (table for table in read if table.is_dynamic and table.trains)
-            if any(training is None or table.is_untouched() for table in trainable):
-                self._warn_of_no_mode()
+        if not training and compat.is_tape_recording():
+            trainable = (table.map for table in read if table.is_dynamic and table.trains)
+            if any(training is None or each.is_untouched() for each in trainable):
+                raise ValueError(_NOT_TOLD_TO_TRAIN)
         place_of = {table.name: place for place, table in enumerate(read)}
         batches: dict[tuple[bool, str], list[StoredTable]] = {}
         for table in self.tables:
             admits = bool(training) and table.trains
             if admits or table.name in place_of:
-                batches.setdefault((admits, table.id_map().owners.device), []).append(table)
+                batches.setdefault((admits, table.map.state().owners.device), []).append(table)
         changes = any(admits for admits, _ in batches)
         checks = checks_of(_with_any_id_allowed(call, read)) if changes else []
 
         rows: dict[str, tf.Tensor] = {}
         for (admits, _), tables in batches.items():
-            maps = [table.id_map() for table in tables]
+            maps = [table.map.state() for table in tables]
             features = renumbered(call.features, [place_of.get(table.name, -1) for table in tables])
             with tf.control_dependencies(checks):
                 if admits:
@@ -49,23 +55,17 @@ class DynamicTables:
                 else:
                     found = id_map.find(maps, features)
             rows |= {f.name: each for f, each in zip(features, found, strict=True)}
-        return call._replace(
-            features=[
-                f._replace(ids=rows[f.name], padding_id=-1) if f.name in rows else f
-                for f in call.features
-            ]
-        )
+        features = [_with_rows(f, rows[f.name]) if f.name in rows else f for f in call.features]
+        call = call._replace(features=features)
+        keeps_places = any(f.keep_places and f.name in rows for f in features)
+        return _with_any_id_allowed(call, read) if keeps_places else call
 
-    def _warn_of_no_mode(self) -> None:
-        self._has_warned_of_no_mode = True
-        warnings.warn(
-            "A dynamic table was called under a gradient tape without `training=True`, so it "
-            "admits no id, and learns nothing of new ones. In a loop of your own, pass "
-            "`training=True`. `fit` passes it to a subclassed model only if that model's `call` "
-            "has a `training` argument. For gradients of a trained model, pass "
-            "`training=False`.",
-            stacklevel=2,
-        )
+
+def _with_rows(f: FeatureIds, rows: tf.Tensor) -> FeatureIds:
+    """The map gives -1 both for padding and for an id that has no row."""
+    if not f.keep_places:
+        return f._replace(ids=rows, padding_id=-1)
+    return f._replace(ids=tf.where(f.is_no_padding(), rows, -2), padding_id=-2)
 
 
 def _with_any_id_allowed(call: Features, read: Sequence[StoredTable]) -> Features:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import keras
@@ -46,18 +45,22 @@ class Evict(keras.callbacks.Callback):
     def _collections(self) -> list[EmbeddingCollection]:
         return [each for each in all_layers_of(self.model) if isinstance(each, EmbeddingCollection)]
 
+    def _has_a_dynamic_table(self) -> bool:
+        tables = (table for layer in self._collections() for table in layer.tables.values())
+        return any(table.ids == "dynamic" for table in tables)
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._steps = self._steps_before_epoch = calls_of(self.model.optimizer)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        # Only now is a subclassed model sure to have made its layers.
+        if batch < self.model.steps_per_execution and not self._has_a_dynamic_table():
+            raise ValueError('`Evict` found no table with `ids="dynamic"` in the model')
         # With `steps_per_execution`, several steps may have passed.
         before, self._steps = self._steps, self._steps_before_epoch + batch + 1
         if self._steps // self.every == before // self.every:
             return
-        layers = self._collections()
-        if not any(table.ids == "dynamic" for layer in layers for table in layer.tables.values()):
-            warnings.warn('`Evict` found no table with `ids="dynamic"` in the model', stacklevel=2)
-        for layer in layers:
+        for layer in self._collections():
             self.freed += layer.evict(
                 self.unseen_for, self.model.optimizer, reset_counts=self.reset_counts
             )

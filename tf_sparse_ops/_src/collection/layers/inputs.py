@@ -1,7 +1,6 @@
 """Brings the inputs of a collection into the form that its ops take."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -74,18 +73,13 @@ def read(
             ids, offsets, weights, restore = bags.from_sparse(ids, weights, combiner, where)
             if offsets is not None:
                 splits, restore = tf.concat([offsets, tf.shape(ids, offsets.dtype)], axis=0), None
-        if isinstance(feature.padding_id, int) and getattr(ids, "dtype", None) == tf.string:
-            warnings.warn(
-                f"Feature {name!r} has strings, which `padding_id` = {feature.padding_id} does not "
-                'match. Give a string, such as `padding_id=""`.',
-                stacklevel=2,
-            )
         ids = _as_ids(ids, table)
         if ids.shape.rank not in (1, 2):
             raise ValueError(f"`ids` must have shape [B] or [B, L], but has shape {ids.shape}")
         if weights is not None:
             weights = bags.as_weights(weights, ids, table.dtype)
-    options = feature.combiner, feature.max_length or 0, _padding(feature)
+    keep_places = bool(feature.max_length) and feature.keep_places is not False
+    options = feature.combiner, feature.max_length or 0, _padding(feature), keep_places
     return Input(FeatureIds(name, place, ids, splits, weights, *options), restore)
 
 

@@ -69,6 +69,7 @@ def _arguments(call: Features) -> dict[str, Any]:
         "table_of": [f.table for f in features],
         "combiners": [f.combiner for f in features],
         "max_lengths": [f.max_length for f in features],
+        "keep_places": [f.keep_places for f in features],
         "padding_ids": [f.padding_id or 0 for f in features],
         "padded": [f.padding_id is not None for f in features],
         "ragged": [f.row_splits is not None for f in features],
@@ -93,7 +94,8 @@ def _call_of(op: tf.Operation, first_input: int) -> Features:
     pairs = zip(attr("padding_ids"), attr("padded"), strict=True)
     paddings = [padding_id if is_padded else None for padding_id, is_padded in pairs]
     columns = attr("names"), attr("table_of"), ids, splits, weights, attr("combiners")
-    features = map(FeatureIds, *columns, attr("max_lengths"), paddings)
+    keep_places = attr("keep_places") or [False] * len(ids)
+    features = map(FeatureIds, *columns, attr("max_lengths"), paddings, keep_places)
     tables = map(TableSpec, *map(attr, _TABLE_ATTRS))
     return Features(list(features), list(tables), op.get_attr("concat"))
 

@@ -33,8 +33,9 @@ def admit_ids(
 def evict_ids(id_map: IdMap, unseen_for: int) -> tf.Tensor:
     owners, (calls, first_free, has_refused) = id_map.owners.read_value(), tf.unstack(id_map.clock)
     stale = (owners[:, 1] > 0) & (owners[:, 1] <= calls + 1 - unseen_for)
-    id_map.owners.assign(owners := replace(owners, stale[:, None], 0))
+    # In this order, an eviction that was interrupted can be started again.
     id_map.clock.assign([calls, replace(first_free, tf.reduce_any(stale), 0), has_refused])
+    id_map.owners.assign(owners := replace(owners, stale[:, None], 0))
     id_map.slots.assign(tf.zeros_like(id_map.slots))
     _add_to_index(id_map, owners[:, 0], replace(numbers(len(owners)), owners[:, 1] == 0, -1))
     return tf.where(stale)[:, 0]

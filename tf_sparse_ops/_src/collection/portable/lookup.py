@@ -113,7 +113,7 @@ def _rows(f: FeatureIds, table: TableSpec) -> tf.Tensor:
 def _as_bags(f: FeatureIds, rows: tf.Tensor, dim: int) -> Lookup:
     weights, offsets = f.weights, None
     if f.max_length:
-        kept = _last_positions(f, tf.reshape(rows, [-1]) >= 0)
+        kept = last_positions(f, f.is_no_padding() if f.keep_places else rows >= 0)
         rows = take(tf.reshape(rows, [-1]) + 1, kept) - 1
         weights = None if weights is None else take(tf.reshape(weights, [-1]), kept)
     elif f.combiner != "single" and f.row_splits is not None:
@@ -123,14 +123,14 @@ def _as_bags(f: FeatureIds, rows: tf.Tensor, dim: int) -> Lookup:
     return plain_lookup(rows, offsets, weights, f.combiner, dim)
 
 
-def _last_positions(f: FeatureIds, has_row: tf.Tensor) -> tf.Tensor:
+def last_positions(f: FeatureIds, takes_place: tf.Tensor) -> tf.Tensor:
     """`[examples, max_length]`: where each kept id lies among all, and then -1."""
     if f.row_splits is None:
         shape = tf.shape(f.ids, tf.int64)
         splits = numbers(num_rows(f.ids) + 1) * tf.reduce_prod(shape[1:])
     else:
         splits = f.row_splits
-    before = tf.cumsum(tf.pad(tf.cast(has_row, tf.int64), [[1, 0]]))
+    before = tf.cumsum(tf.pad(tf.cast(tf.reshape(takes_place, [-1]), tf.int64), [[1, 0]]))
     bounds = tf.gather(before, splits)
     ends = bounds[1:, None]
     ranks = tf.maximum(bounds[:-1, None], ends - f.max_length) + numbers(f.max_length)

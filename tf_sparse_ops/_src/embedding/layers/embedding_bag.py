@@ -94,7 +94,7 @@ class EmbeddingBag(BagLayer):
         offsets: TensorLike | None = None,
         per_id_weights: BagsLike | None = None,
     ) -> tf.Tensor | tf.RaggedTensor:
-        self._warn_of_one_bag(ids, offsets)
+        self._refuse_one_bag(ids, offsets)
         output = embedding_bag(
             self._table(),
             ids,

@@ -1,8 +1,6 @@
 """Which feature of a dict is which field of a `HashedFields`, whose weights depend on that."""
 
 import hashlib
-import json
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -28,7 +26,7 @@ class FieldKeys:
                 raise ValueError(f"`fields` must name each field once, but is {fields!r}")
         self.are_named = fields is not None
         self.order = [str(name) for name in fields or ()]
-        self._file_had_none = self._has_warned = False
+        self._order_is_a_guess = False
 
     def seeds(self) -> list[int] | None:
         return [seed_of(name) for name in self.order] if self.are_named else None
@@ -43,46 +41,42 @@ class FieldKeys:
 
     def _order_of(self, keys: Collection[Any]) -> list[str]:
         order = [str(key) for key in sorted(keys)]
-        are_strings = all(isinstance(key, str) for key in keys)
         if self.order and set(order) != set(self.order):
-            self._warn_of_other_keys("was built with", self.order, order)
-            return order
-        if not (self.order and are_strings):
-            self.order, self._file_had_none = order, False
-        are_numbers = all(name.removeprefix("-").isdecimal() for name in order)
-        if self._file_had_none and are_numbers and self.order != sorted(order, key=int):
-            self._warn(
-                "A file of 0.1.0 does not say whether the keys of a `HashedFields` were integers "
-                "or strings, which sort differently. They are taken as strings. If they were "
-                "integers, make the model with its own code and call `load_weights`."
-            )
+            raise _other_keys("was built with", self.order, order)
+        are_strings = all(isinstance(key, str) for key in keys)
+        if not self.order or (self._order_is_a_guess and not are_strings):
+            self.order, self._order_is_a_guess = order, False
         return self.order
 
-    def saved(self) -> str:
-        return json.dumps({"order": self.order, "are_named": self.are_named})
+    def saved(self) -> dict[str, Any]:
+        return {"order": self.order, "are_named": self.are_named}
 
-    def load(self, saved: str | None) -> None:
-        """`saved` is None for a file of 0.1.0."""
-        state = json.loads(saved or '{"order": [], "are_named": false}')
-        self._file_had_none = saved is None
-        if state["are_named"] != self.are_named:
-            self._warn(
+    def load(self, saved: Mapping[str, Any]) -> None:
+        if saved["are_named"] != self.are_named:
+            raise ValueError(
                 f"These weights were trained with{'out' * self.are_named} `fields`, "
                 "which changes every vector. Make the `HashedFields` the same way."
             )
-        elif state["order"] and not self.are_named:
-            if self.order and set(state["order"]) != set(self.order):
-                self._warn_of_other_keys("was trained with", state["order"], self.order)
-            else:
-                self.order = state["order"]
+        if saved["order"] and not self.are_named:
+            if self.order and set(saved["order"]) != set(self.order):
+                raise _other_keys("was trained with", saved["order"], self.order)
+            self.order, self._order_is_a_guess = saved["order"], False
 
-    def _warn_of_other_keys(self, origin: str, before: list[str], now: list[str]) -> None:
-        self._warn(
-            f"A `HashedFields` {origin} the keys {before}, but is given {now}. Fields go by their "
-            f"sorted places, so some may get another's vectors. Use the same keys. {_BY_NAME}"
-        )
+    def load_none(self, *, is_from_the_file: bool) -> None:
+        """For a file of 0.1.0. Only the model's own code still knows the type of the keys."""
+        self.load({"order": [], "are_named": False})
+        self._order_is_a_guess = True
+        are_numbers = all(name.removeprefix("-").isdecimal() for name in self.order)
+        if is_from_the_file and are_numbers and self.order != sorted(self.order, key=int):
+            raise ValueError(
+                "A file of 0.1.0 does not say whether the keys of a `HashedFields` were integers "
+                "or strings, which sort differently. Make the model with its own code, and call "
+                "`load_weights` on this file."
+            )
 
-    def _warn(self, message: str) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            warnings.warn(message, stacklevel=4)
+
+def _other_keys(origin: str, before: list[str], now: list[str]) -> ValueError:
+    return ValueError(
+        f"A `HashedFields` {origin} the keys {before}, but is given {now}. Fields go by their "
+        f"sorted places, so some would get another's vectors. Use the same keys. {_BY_NAME}"
+    )

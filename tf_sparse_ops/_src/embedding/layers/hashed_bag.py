@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Unpack
+from typing import Any, Unpack
 
 import tensorflow as tf
 
 from tf_sparse_ops._src.embedding.hashed_bag import checked_hash, hashed_embedding_bag
+from tf_sparse_ops._src.embedding.layers.id_kinds import IdKinds, unmatched_padding
 from tf_sparse_ops._src.embedding.layers.tables import BagLayer, PaddingId, pool_shape
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.types import (
@@ -77,6 +78,7 @@ class HashedEmbeddingBag(BagLayer):
         options = embeddings_initializer, embeddings_regularizer, embeddings_constraint
         super().__init__(shape, output_dim, combiner, padding_id, options, num_shards, **kwargs)
         self.size, self.block_size, self.hash, self.seed = int(size), shape[1], hash, seed
+        self._kinds = IdKinds(is_shared=True)
 
     def call(
         self,
@@ -84,16 +86,25 @@ class HashedEmbeddingBag(BagLayer):
         offsets: TensorLike | None = None,
         per_id_weights: BagsLike | None = None,
     ) -> tf.Tensor | tf.RaggedTensor:
-        self._warn_of_one_bag(ids, offsets)
-        output = hashed_embedding_bag(
-            self._table(),
-            ids,
-            offsets,
-            dim=self.output_dim,
-            combiner=self.combiner,
-            per_id_weights=per_id_weights,
-            padding_id=self.padding_id,
-            hash=self.hash,
-            seed=self.seed,
-        )
+        self._refuse_one_bag(ids, offsets)
+        if fault := unmatched_padding(self.padding_id, ids):
+            self._refuse(fault)
+        with self._kinds.meeting({"`ids`": ids}):
+            output = hashed_embedding_bag(
+                self._table(),
+                ids,
+                offsets,
+                dim=self.output_dim,
+                combiner=self.combiner,
+                per_id_weights=per_id_weights,
+                padding_id=self.padding_id,
+                hash=self.hash,
+                seed=self.seed,
+            )
         return tf.cast(output, self.compute_dtype)
+
+    def _saved_notes(self) -> dict[str, Any]:
+        return super()._saved_notes() | {"kinds": self._kinds.saved()}
+
+    def _load_notes(self, notes: dict[str, Any]) -> None:
+        self._kinds.load(notes.get("kinds", {}), was_traced=self._was_traced)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, Unpack
 
@@ -11,7 +12,9 @@ from tf_sparse_ops._src import stores
 from tf_sparse_ops._src.embedding.hashed_bag import checked_hash
 from tf_sparse_ops._src.embedding.hashed_fields import hashed_fields
 from tf_sparse_ops._src.embedding.layers.field_keys import FieldKeys
+from tf_sparse_ops._src.embedding.layers.id_kinds import IdKinds, unmatched_padding
 from tf_sparse_ops._src.embedding.layers.tables import PaddingId, TableLayer, pool_shape
+from tf_sparse_ops._src.formats import OF_RELEASE_0_2
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.types import (
     BagsLike,
@@ -59,7 +62,7 @@ class HashedFields(TableLayer):
         `[B, F, output_dim]`.
     """
 
-    config_names = ("size", "block_size", "seed")
+    config_names = ("size", "block_size", "seed", "fields")
 
     def __init__(
         self,
@@ -81,23 +84,37 @@ class HashedFields(TableLayer):
         options = embeddings_initializer, embeddings_regularizer, embeddings_constraint
         super().__init__(shape, output_dim, combiner, padding_id, options, num_shards, **kwargs)
         self.size, self.block_size, self.seed = int(size), shape[1], checked_hash("mix", seed)[1]
-        self._keys = FieldKeys(fields)
+        self._keys, self._kinds = FieldKeys(fields), IdKinds()
 
     @property
     def fields(self) -> list[str] | None:
         return list(self._keys.order) if self._keys.are_named else None
 
     def call(self, ids: TensorLike | Sequence[BagsLike] | Mapping[str, BagsLike]) -> tf.Tensor:
-        output = hashed_fields(
-            self._table(),
-            self._keys.in_order(ids) if isinstance(ids, Mapping) else ids,
-            dim=self.output_dim,
-            combiner=self.combiner,
-            padding_id=self.padding_id,
-            seed=self.seed,
-            field_seeds=self._keys.seeds(),
-        )
+        ids = self._keys.in_order(ids) if isinstance(ids, Mapping) else ids
+        features = self._by_field(ids)
+        if fault := unmatched_padding(self.padding_id, *features.values()):
+            self._refuse(fault)
+        with self._kinds.meeting(features):
+            output = hashed_fields(
+                self._table(),
+                ids,
+                dim=self.output_dim,
+                combiner=self.combiner,
+                padding_id=self.padding_id,
+                seed=self.seed,
+                field_seeds=self._keys.seeds(),
+            )
         return tf.cast(output, self.compute_dtype)
+
+    def _by_field(self, ids: Any) -> dict[str, Any]:
+        """Under what decides a field's vectors: its name in `fields`, or else its place."""
+        if isinstance(ids, Mapping | Sequence):
+            features = list(ids.values() if isinstance(ids, Mapping) else ids)
+        else:
+            features = [ids] * ((ids.shape[-1] or 0) if len(ids.shape or ()) == 2 else 0)
+        names = self.fields or range(len(features))
+        return {f"Field {name!r}": each for name, each in zip(names, features, strict=False)}
 
     def compute_output_shape(self, ids_shape: Any) -> Shape:
         shapes = ids_shape
@@ -109,9 +126,7 @@ class HashedFields(TableLayer):
 
     def get_config(self) -> dict[str, Any]:
         config, order = super().get_config(), list(self._keys.order)
-        if self._keys.are_named:
-            return config | {"fields": order}
-        return config if order == sorted(order) else config | {"key_order": order}
+        return config | ({"key_order": order} if order and not self._keys.are_named else {})
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -121,12 +136,17 @@ class HashedFields(TableLayer):
         layer._keys.order += order
         return layer
 
-    def save_own_variables(self, store: Any) -> None:
-        super().save_own_variables(store)
-        store["keys"] = stores.from_text(self._keys.saved())
+    def _saved_notes(self) -> dict[str, Any]:
+        return super()._saved_notes() | {"keys": self._keys.saved(), "kinds": self._kinds.saved()}
 
-    def load_own_variables(self, store: Any) -> None:
-        saved = stores.entries_of(store)
-        keys = saved.pop("keys", None)
-        super().load_own_variables(saved)
-        self._keys.load(None if keys is None else stores.to_text(keys))
+    def _take_notes(self, entries: dict[str, Any]) -> dict[str, Any]:
+        if "keys" in entries:  # As 0.2 wrote them.
+            return {"keys": json.loads(stores.to_text(entries.pop("keys")))}
+        if entries and "notes" not in entries:  # 0.1.0 wrote none.
+            self._keys.load_none(is_from_the_file=self.format_version == OF_RELEASE_0_2)
+        return super()._take_notes(entries)
+
+    def _load_notes(self, notes: dict[str, Any]) -> None:
+        if "keys" in notes:
+            self._keys.load(notes["keys"])
+        self._kinds.load(notes.get("kinds", {}), was_traced=self._was_traced)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_sparse_ops._src import compat, stores
+from tf_sparse_ops._src import compat, formats, stores
 from tf_sparse_ops._src.embedding.embedding_bag import embedding_bag
 from tf_sparse_ops._src.embedding.quantized import quantize_table
 from tf_sparse_ops._src.embedding.specs import Packing
@@ -19,11 +20,12 @@ _BITS = {"int8": 8, "int4": 4}
 _SLAB_VALUES = 1 << 20
 
 
-class PackingLayer(KernelLayer, compat.LayerWithOwnQuantization):
+class PackingLayer(KernelLayer, compat.LayerWithOwnQuantization, compat.LayerWithHiddenState):
     """The mode is kept apart from the dtype policy, since Keras has no int8 policy for float16."""
 
     _packed_as: str | None = None
     _was_traced = False
+    _load_fault: str | None = None
 
     @property
     def quantization_mode(self) -> str | None:
@@ -56,6 +58,33 @@ class PackingLayer(KernelLayer, compat.LayerWithOwnQuantization):
 
     def _note_read(self) -> None:
         self._was_traced |= not (tf.executing_eagerly() or compat.in_symbolic_scope())
+
+    def load_own_variables(self, store: Any) -> None:
+        entries = stores.entries_of(store)
+        # After an error, Keras tries other paths to the layer, finds nothing, and reports that.
+        if self._load_fault and not entries:
+            raise ValueError(self._load_fault)
+        self._load_fault = None
+        try:
+            self._load_entries(dict(entries))
+        except (TypeError, ValueError) as error:
+            self._load_fault = str(error) if entries else None
+            raise
+
+    def _load_entries(self, entries: dict[str, Any]) -> None:
+        super().load_own_variables(entries)
+
+    def _saved_notes(self) -> dict[str, Any]:
+        return {formats.VERSION_KEY: formats.FORMAT_VERSION}
+
+    def _save_notes(self, store: Any) -> None:
+        if self.variables:
+            store["notes"] = stores.from_text(json.dumps(self._saved_notes()))
+
+    def _take_notes(self, entries: dict[str, Any]) -> dict[str, Any]:
+        notes = json.loads(stores.to_text(entries.pop("notes"))) if "notes" in entries else {}
+        formats.version_of(notes)
+        return dict(notes)
 
     def _save_packing(self, store: Any) -> None:
         if self._bits:

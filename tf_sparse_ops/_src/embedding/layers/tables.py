@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Unpack
 
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src import arguments, row_pieces, stores
 from tf_sparse_ops._src.compat import add_to_checkpoints, add_to_variables
 from tf_sparse_ops._src.embedding.layers import initial_rows
 from tf_sparse_ops._src.embedding.layers.packing import PackingLayer, add_packed, packed_rows
@@ -17,7 +16,7 @@ from tf_sparse_ops._src.embedding.packed_table import PackedTable
 from tf_sparse_ops._src.embedding.specs import COMBINERS, Packing, shard_spans
 from tf_sparse_ops._src.kernel_layer import weight_config
 from tf_sparse_ops._src.limits import MAX_TABLE_ROWS
-from tf_sparse_ops._src.tables import note_layer_table
+from tf_sparse_ops._src.tables import Loaded, Shard, TableRecord
 from tf_sparse_ops._src.types import LayerOptions, Shape, TensorLike
 
 PaddingId = int | str | bytes | None
@@ -33,15 +32,20 @@ def pool_shape(size: int, output_dim: int, block_size: int | None) -> tuple[int,
     return -(-size // block_size), block_size
 
 
-def add_table(
-    layer: keras.Layer, initializer: Any, shape: tuple[int, int], dtype: str, trainable: bool = True
-) -> keras.Variable:
+def add_shard(
+    layer: keras.Layer,
+    table: TableRecord,
+    initializer: Any,
+    shape: tuple[int, int],
+    dtype: str,
+    trainable: bool = True,
+) -> Shard:
     """`add_weight` would drop the present name scope from the path."""
     # An autocast would copy the whole table.
-    table = keras.Variable(initializer, shape, dtype, trainable, autocast=False, name="embeddings")
-    add_to_variables(layer, table)
-    note_layer_table(table)
-    return table
+    shard = Shard(initializer, shape, dtype, trainable, autocast=False, name="embeddings")
+    shard.table = table
+    add_to_variables(layer, shard)
+    return shard
 
 
 def as_padding_id(padding_id: PaddingId) -> int | str | None:
@@ -71,7 +75,7 @@ class TableLayer(PackingLayer):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
-        self._table_shape = table_shape
+        self._table_shape, self._record = table_shape, TableRecord()
         self.num_shards = arguments.integer("num_shards", num_shards, 1, table_shape[0])
         self.output_dim = arguments.integer("output_dim", output_dim, 1)
         self.combiner = arguments.choice("combiner", combiner, COMBINERS)
@@ -107,10 +111,13 @@ class TableLayer(PackingLayer):
 
     def _add_rows(self, span: range) -> keras.Variable:
         shape, initializer = (len(span), self._table_shape[1]), self._initializer_of(span)
-        table = add_table(self, initializer, shape, self.variable_dtype)
+        table = add_shard(self, self._record, initializer, shape, self.variable_dtype)
         table.regularizer = self.embeddings_regularizer
         table.constraint = self.embeddings_constraint
         return table
+
+    def _shards(self) -> list[keras.Variable]:
+        return list(self.embeddings) if isinstance(self.embeddings, list) else [self.embeddings]
 
     def _packing(self, bits: int) -> Packing:
         return Packing.of_pool(bits, *self._table_shape) if self._is_pool else Packing(bits)
@@ -120,8 +127,7 @@ class TableLayer(PackingLayer):
         self.embeddings = add_packed(self, shape, rows)
 
     def _pack(self, bits: int, *, as_zeros: bool) -> list[keras.Variable]:
-        shards = list(self.embeddings) if self.num_shards > 1 else [self.embeddings]
-        owner = f"The table of '{self.name}'"
+        shards, owner = self._shards(), f"The table of '{self.name}'"
         rows = None if as_zeros else packed_rows(shards, self._packing(bits), owner)
         with keras.name_scope(self.name, override_parent=self.path.rpartition("/")[0] or None):
             self._add_packed(bits, rows)
@@ -137,9 +143,32 @@ class TableLayer(PackingLayer):
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
         self._save_packing(store)
+        self._save_notes(store)
 
-    def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables(self._load_packing(store))
+    def _load_entries(self, entries: dict[str, Any]) -> None:
+        self._record.loaded = Loaded()
+        notes = self._take_notes(entries)
+        if entries:
+            self._load_notes(notes)
+        entries = self._load_packing(entries)
+        arrays, shards = stores.numbered(entries), self._shards() if self.built else []
+        # A subclass may have further weights, which Keras loads by their places.
+        if not (shards and len(shards) == len(self.variables) and row_pieces.load(shards, arrays)):
+            super()._load_entries(entries)
+            arrays = shards
+        self._record.loaded = Loaded(notes.get("tags", ()), row_pieces.sizes_of(arrays))
+
+    def _saved_notes(self) -> dict[str, Any]:
+        return super()._saved_notes() | {"tags": self._record.tags_to_save()}
+
+    def _check_checkpoint_has(self, name: str) -> None:
+        is_whole = self.num_shards == 1
+        if not self._bits and name == ("shard_0" if is_whole else "embeddings"):
+            raise ValueError(
+                f"The checkpoint has the table of '{self.name}' in other shards than its "
+                f"`num_shards` = {self.num_shards}, which a plain `tf.train.Checkpoint` cannot "
+                "restore. Restore it with the old `num_shards`, and save it with `tso.checkpoint`."
+            )
 
     def get_config(self) -> dict[str, Any]:
         names = "output_dim", "combiner", "padding_id", "num_shards"
@@ -150,23 +179,13 @@ class TableLayer(PackingLayer):
 class BagLayer(TableLayer):
     """A table layer that is called as `layer(ids, offsets=None, per_id_weights=None)`."""
 
-    _has_warned_of_one_bag = False
-
-    def _warn_of_one_bag(self, ids: Any, offsets: TensorLike | None) -> None:
+    def _refuse_one_bag(self, ids: Any, offsets: TensorLike | None) -> None:
         is_list = tf.TensorShape(getattr(ids, "shape", None)).rank == 1
-        if (
-            is_list
-            and offsets is None
-            and self.combiner != "single"
-            and not self._has_warned_of_one_bag
-        ):
-            self._has_warned_of_one_bag = True
-            warnings.warn(
-                f"`ids` has shape {tuple(ids.shape)}, so '{self.name}' pools the whole batch into "
-                "one "
-                'vector. For one id in each example, pass `combiner="single"`, or give `ids` the '
-                "shape [B, 1]. For several bags in one list, pass `offsets`.",
-                stacklevel=2,
+        if is_list and offsets is None and self.combiner != "single":
+            self._refuse(
+                f"`ids` has shape {tuple(ids.shape)}, so '{self.name}' would pool the whole batch "
+                'into one vector. For one id in each example, pass `combiner="single"`, or give '
+                "`ids` the shape [B, 1]. For bags in one list, pass `offsets`."
             )
 
     def compute_mask(self, inputs: TensorLike, previous_mask: Any = None) -> TensorLike | None:

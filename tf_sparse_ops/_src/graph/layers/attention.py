@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, TypeAlias, Unpack
 
 import keras
@@ -69,9 +68,9 @@ class AttentionConvolution(Convolution, SeededLayer):
     def _edge_rows(self, nodes: Nodes, edge_features: TensorLike | None) -> tf.Tensor | None:
         if edge_features is None:
             if self.edge_kernel is not None:
-                warnings.warn(
-                    f"'{self.name}' was built with `edge_features`, but is called without",
-                    stacklevel=2,
+                self._refuse(
+                    f"'{self.name}' was built with `edge_features`, but is called without. For "
+                    "edges that have none, pass zeros."
                 )
             return None
         if self.edge_kernel is None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
@@ -39,11 +38,8 @@ class ConvolutionOptions(LayerOptions, total=False):
 
 def checked_flag(name: str, value: bool) -> bool:
     if value not in (False, True):
-        warnings.warn(
-            f"`{name}` should be True or False, but is {value!r}. {_NO_INPUT_WIDTH}",
-            stacklevel=4,
-        )
-    return value
+        raise ValueError(f"`{name}` must be True or False, but is {value!r}. {_NO_INPUT_WIDTH}")
+    return bool(value)
 
 
 class Convolution(GraphLayer, KernelLayer):

@@ -7,7 +7,6 @@ from typing import Any, Unpack
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src.graph.affine import affine
 from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.graph.layers.attention import Attended, AttentionConvolution
 from tf_sparse_ops._src.graph.layers.convolution import (
@@ -22,6 +21,7 @@ from tf_sparse_ops._src.graph.layers.nodes import (
 )
 from tf_sparse_ops._src.graph.specs import Attention
 from tf_sparse_ops._src.kernel_layer import serializable
+from tf_sparse_ops._src.tensors import widen
 from tf_sparse_ops._src.types import Activation, TensorLike
 
 
@@ -97,20 +97,23 @@ class GATConv(AttentionConvolution):
         nodes = Nodes.of(x, src_index, dst_index)
         at_src = self._project(nodes.src, self.kernel)
         if self.dst_kernel is None and not nodes.is_pair:
-            query, key = self._scores(at_src, self.dst_attention, self.src_attention)
+            query, key = self._scores(
+                nodes.src, self.kernel, self.dst_attention, self.src_attention
+            )
             query = nodes.of_destinations(query)
         else:
             dst_kernel = self.kernel if self.dst_kernel is None else self.dst_kernel
-            (query,) = self._scores(self._project(nodes.dst, dst_kernel), self.dst_attention)
-            (key,) = self._scores(at_src, self.src_attention)
+            (query,) = self._scores(nodes.dst, dst_kernel, self.dst_attention)
+            (key,) = self._scores(nodes.src, self.kernel, self.src_attention)
         inputs = Attention(query, key, at_src, attention=tf.ones([1, self.heads], key.dtype))
         self_loops = bool(self.add_self_loops) and not nodes.is_pair
         return self._attend(nodes, inputs, self_loops, training, return_attention)
 
-    def _scores(self, rows: tf.Tensor, *attentions: keras.Variable) -> list[tf.Tensor]:
-        """One product with block-diagonal matrices leaves no temporary as large as `rows`."""
-        diagonal = tf.eye(self.heads, dtype=rows.dtype)[:, None]
-        blocks = [tf.cast(each, rows.dtype)[:, :, None] * diagonal for each in attentions]
-        kernel = tf.reshape(tf.concat(blocks, axis=2), [self.heads * self.units, -1])
-        scores: list[tf.Tensor] = tf.split(affine([rows], [kernel]), len(attentions), axis=-1)
-        return scores
+    def _scores(
+        self, x: tf.Tensor | tf.SparseTensor, kernel: keras.Variable, *attentions: keras.Variable
+    ) -> list[tf.Tensor]:
+        """As `x (W . attention)`, which needs no large temporary and keeps the heads apart."""
+        by_head = widen(tf.reshape(kernel, [-1, self.heads, self.units]))
+        folded = [tf.reduce_sum(by_head * tf.cast(each, by_head.dtype), -1) for each in attentions]
+        scores = self._project(x, tf.concat(folded, axis=1))
+        return list(tf.split(scores, len(attentions), axis=-1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Unpack
+from typing import Any, Unpack
 
 import tensorflow as tf
 
@@ -31,9 +31,9 @@ class GCNConv(Convolution):
         activation: As in `keras.layers.Dense`.
         use_bias: Likewise.
         add_self_loops: Whether each node gets exactly one loop. It has the weight of the node's
-            last loop among the edges, or else 1.
-        normalize: Whether to add those loops and divide by the degrees. Without that, the layer
-            can run on a sampled block, with an `edge_weight` from `gcn_weights`.
+            last loop among the edges, or else 1. By default it follows `normalize`.
+        normalize: Whether to divide by the degrees. Without that, the layer can run on a sampled
+            block, with an `edge_weight` from `gcn_weights`.
         **kwargs: Also `Dense`'s initializers, regularizers and constraints.
 
     Call arguments:
@@ -53,13 +53,22 @@ class GCNConv(Convolution):
         units: int,
         activation: Activation = None,
         use_bias: bool = True,
-        add_self_loops: bool = True,
+        add_self_loops: bool | None = None,
         normalize: bool = True,
         **kwargs: Unpack[ConvolutionOptions],
     ) -> None:
         super().__init__(units, activation, use_bias, **kwargs)
-        self.add_self_loops = checked_flag("add_self_loops", add_self_loops)
         self.normalize = checked_flag("normalize", normalize)
+        self.add_self_loops = checked_flag(
+            "add_self_loops", normalize if add_self_loops is None else add_self_loops
+        )
+
+    @classmethod
+    def _upgraded_from_0_2(cls, config: dict[str, Any]) -> dict[str, Any]:
+        config = super()._upgraded_from_0_2(config)
+        if "add_self_loops" in config:  # It took effect only with `normalize`.
+            config["add_self_loops"] = bool(config["add_self_loops"] and config.get("normalize", 1))
+        return config
 
     def build(self, x_shape: Shape) -> None:
         if is_pair(x_shape):

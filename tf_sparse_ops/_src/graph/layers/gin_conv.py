@@ -120,7 +120,7 @@ class GINConv(GraphLayer, KernelLayer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         config = config | {"network": keras.saving.deserialize_keras_object(config["network"])}
-        return cls(**config)
+        return super().from_config(config)
 
 
 def _summed_shape(x_shape: Any) -> Shape:

@@ -10,7 +10,7 @@ from tf_sparse_ops._src.graph.native import propagate as native
 from tf_sparse_ops._src.graph.send_recv import send_along
 from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
 from tf_sparse_ops._src.graph.specs import Edges
-from tf_sparse_ops._src.stock.checks import require
+from tf_sparse_ops._src.stock.checks import all_hold, require
 from tf_sparse_ops._src.stock.segments import numbers, sums, take
 from tf_sparse_ops._src.tensors import Size, num_rows
 from tf_sparse_ops._src.types import TensorLike
@@ -24,20 +24,26 @@ _ON_A_BLOCK = (
 def propagate(
     nodes: Nodes, rows: tf.Tensor, edge_weight: TensorLike | None, normalize: bool, self_loops: bool
 ) -> tf.Tensor:
-    """`rows` are the sources'. Only a normalised product has self loops."""
+    """`rows` are the sources'."""
     edges, size = nodes.edges, nodes.num_dst
     weights = (
         None if edge_weight is None else tf.cast(as_edge_weight(edge_weight, edges), rows.dtype)
     )
-    if not normalize:
+    if not (normalize or self_loops):
         return _adjacency_times(edges, weights, rows, size)
-    sources = num_rows(edges.src_groups[0]) - 1 if edges.src_groups else size
-    if isinstance(sources, int) and isinstance(size, int) and sources != size:
-        raise ValueError(_ON_A_BLOCK.format(sources=sources, targets=size))
+    if not normalize:
+        own_rows = nodes.with_every_destination().of_destinations(rows)
+        weights, own_weights = _with_one_loop_each(edges, weights, size, rows.dtype)
+        totals = _adjacency_times(edges, weights, rows, size)
+        return totals + for_each_row(own_weights, rows) * own_rows
 
+    sources = num_rows(edges.src_groups[0]) - 1 if edges.src_groups else size
+    is_whole = all_hold(sources == size, edges.is_unmarked())
+    if is_whole is False:
+        raise ValueError(_ON_A_BLOCK.format(sources=sources, targets=size))
     mismatch = "the graph has {nodes} nodes, but `x` has {rows} rows"
     with (
-        require(sources == size, _ON_A_BLOCK, sources=sources, targets=size),
+        require(is_whole, _ON_A_BLOCK, sources=sources, targets=size),
         require(num_rows(rows) == size, mismatch, nodes=size, rows=num_rows(rows)),
     ):
         if weights is None and choose(native=True, portable=False):

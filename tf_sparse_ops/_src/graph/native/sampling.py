@@ -19,8 +19,10 @@ def sample_neighbors(
     return nodes, list(map(Hop, *lists, tf.unstack(counts, len(fanouts))))
 
 
-def sample_non_edges(edges: Edges, count: Size, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    src, dst = raw_ops.tso_sample_non_edges(count, seed, *edges)
+def sample_non_edges(
+    edges: Edges, count: Size, seed: tf.Tensor, loops: bool
+) -> tuple[tf.Tensor, tf.Tensor]:
+    src, dst = raw_ops.tso_sample_non_edges(count, seed, *edges, loops=loops)
     return src, dst
 
 

@@ -32,7 +32,7 @@ def sample_neighbors(
     starts, edge_numbers, neighbours = (tf.cast(each, tf.int64) for each in edges.dst_groups)
     nodes, size = checked_index("seeds", seeds, num_rows(starts) - 1), num_rows(neighbours)
     is_excluded = counts(checked_index("exclude_edges", excluded, size), size) > 0
-    allowed = tf.where(~tf.gather(is_excluded, edge_numbers))[:, 0]
+    allowed = tf.where(~tf.gather(is_excluded, edge_numbers[:size]))[:, 0]
     starts, hops = tf.searchsorted(allowed, starts, out_type=tf.int64), []
     for hop, fanout in enumerate(fanouts):
         first = tf.gather(starts, nodes)
@@ -44,6 +44,8 @@ def sample_neighbors(
         earliest, positions = first_equal(met), numbers(num_rows(met))
         is_listed = (earliest == positions) | (positions < known)
         src = tf.gather(tf.cumsum(tf.cast(is_listed, tf.int64)) - 1, earliest[known:])
+        # A repeated seed has several places, and its loops must stay loops.
+        src = tf.where(met[known:] == tf.gather(nodes, dst), dst, src)
         nodes = met[is_listed]
         hops.append(Hop(src, dst, tf.gather(edge_numbers, places), tf.size(nodes, tf.int64)))
     return nodes, hops
@@ -69,11 +71,13 @@ def _subsets(states: tf.Tensor, sizes: tf.Tensor, count: int) -> tf.RaggedTensor
     return tf.RaggedTensor.from_tensor(tf.sort(chosen), wanted)
 
 
-def sample_non_edges(edges: Edges, count: Size, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def sample_non_edges(
+    edges: Edges, count: Size, seed: tf.Tensor, loops: bool
+) -> tuple[tf.Tensor, tf.Tensor]:
     num_src, num_dst = (tf.size(groups[0], tf.int64) - 1 for groups in edges[1::2])
     src, dst = tf.cast(edges.src_index, tf.int64), tf.cast(edges.dst_index, tf.int64)
-    loops = numbers(tf.where(num_src == num_dst, num_dst, 0)) * (num_dst + 1)
-    taken, pairs = tf.sort(tf.concat([src * num_dst + dst, loops], axis=0)), num_src * num_dst
+    avoided = numbers(tf.where((num_src == num_dst) & (not loops), num_dst, 0)) * (num_dst + 1)
+    taken, pairs = tf.sort(tf.concat([src * num_dst + dst, avoided], axis=0)), num_src * num_dst
     states = _branch(_root(seed), numbers(checked_size("count", count)))
 
     def is_taken(some: tf.Tensor) -> tf.Tensor:

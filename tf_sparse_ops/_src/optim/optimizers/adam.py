@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from collections.abc import Sequence
+from typing import Unpack
 
 import keras
 import tensorflow as tf
@@ -40,7 +40,7 @@ class Adam(SparseOptimizer, keras.optimizers.Adam):
         **kwargs: The same options by name, such as `clipnorm`.
     """
 
-    _own_defaults: Mapping[str, Any] = {"lazy_decay": True, "seed": None}
+    config_names = ("lazy_decay", "seed")
 
     def __init__(
         self,

@@ -1,12 +1,13 @@
 """Carries `exclude_from_weight_decay` through a config, which Keras leaves it out of."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 
 from tf_sparse_ops._src.compat import kept_from_decay
+
+EXCLUSIONS_KEY = "excluded_from_weight_decay"
 
 Exclusions = dict[str, Any]
 
@@ -15,11 +16,10 @@ def exclusions_of(optimizer: keras.Optimizer) -> Exclusions:
     """Variables are known by their places, since their paths change when a model is loaded."""
     places, pattern = kept_from_decay(optimizer)
     if places is None:
-        warnings.warn(
+        raise ValueError(
             "The variables given to `exclude_from_weight_decay` cannot be saved before the "
             "optimizer is built. Call `optimizer.build(model.trainable_weights)` first, or give "
-            "`var_names`.",
-            stacklevel=3,
+            "`var_names`."
         )
     return {key: value for key, value in (("places", places), ("pattern", pattern)) if value}
 

@@ -1,52 +1,43 @@
-"""Makes an optimizer forget some rows of a table, whether it is ours, Keras's or a wrapper."""
+"""Keeps the optimizers of a table in step with rows that are written outside a step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import keras_slots, trained_by, variable_id
-from tf_sparse_ops._src.optim.optimizers.sparse import SparseOptimizer
-from tf_sparse_ops._src.optim.optimizers.split import Split
+from tf_sparse_ops._src.optim.optimizers.table_state import innermost, slots_of
 
 
 def restart_rows(
-    optimizer: keras.Optimizer, table: keras.Variable, fresh: tf.IndexedSlices
+    optimizers: Iterable[keras.Optimizer], table: keras.Variable, fresh: tf.IndexedSlices
 ) -> None:
     """Gives these rows the state that they would have if `fresh` were their initial value."""
-    for part in _parts(optimizer):
-        for slot in _slots(part, table):
-            if slot.shape[:1] != table.shape[:1]:
-                continue
-            if _starts_as_the_weight(part, slot):
-                values = fresh.values
-            else:
-                shape = [len(fresh.indices), *slot.shape[1:]]
-                values = tf.constant(_start_of(part, slot), slot.dtype, shape)
-            slot.value.scatter_update(tf.IndexedSlices(tf.cast(values, slot.dtype), fresh.indices))
+    for part, slot in _row_slots(optimizers, table):
+        if _starts_as_the_weight(part, slot):
+            _write(slot, fresh.values, fresh.indices)
+        else:
+            shape = [len(fresh.indices), *slot.shape[1:]]
+            _write(slot, tf.constant(_start_of(part, slot), slot.dtype, shape), fresh.indices)
 
 
-def _parts(optimizer: keras.Optimizer) -> Iterator[keras.Optimizer]:
-    if isinstance(optimizer, Split):
-        inner = [optimizer.tables, optimizer.dense]
-    elif isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
-        inner = [optimizer.inner_optimizer]
-    elif isinstance(optimizer, keras.optimizers.MultiOptimizer):
-        inner = optimizer.optimizers
-    else:
-        inner = []
-        yield optimizer
-    for each in inner:
-        yield from _parts(each)
+def restart_averages(
+    optimizers: Iterable[keras.Optimizer], table: keras.Variable, fresh: tf.IndexedSlices
+) -> None:
+    """A moving average would bring the rows' old values back."""
+    for part, slot in _row_slots(optimizers, table):
+        if _starts_as_the_weight(part, slot):
+            _write(slot, fresh.values, fresh.indices)
 
 
-def _slots(optimizer: keras.Optimizer, table: keras.Variable) -> list[keras.Variable]:
-    if isinstance(optimizer, SparseOptimizer):
-        return optimizer._slots_of(table)
-    trained = [variable_id(each) for each in trained_by(optimizer)]
-    if variable_id(table) not in trained:
-        return []
-    return keras_slots(optimizer, trained.index(variable_id(table)))
+def _row_slots(
+    optimizers: Iterable[keras.Optimizer], table: keras.Variable
+) -> Iterator[tuple[keras.Optimizer, keras.Variable]]:
+    for part in {part for optimizer in optimizers for part in innermost(optimizer)}:
+        yield from ((part, s) for s in slots_of(part, table) if s.shape[:1] == table.shape[:1])
+
+
+def _write(slot: keras.Variable, values: tf.Tensor, rows: tf.Tensor) -> None:
+    slot.value.scatter_update(tf.IndexedSlices(tf.cast(values, slot.dtype), rows))
 
 
 def _starts_as_the_weight(optimizer: keras.Optimizer, slot: keras.Variable) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import keras
@@ -38,7 +38,7 @@ class RowwiseAdagrad(SparseOptimizer):
         **kwargs: The options of every Keras optimizer, such as `clipnorm`.
     """
 
-    _own_defaults: Mapping[str, Any] = {"lazy_decay": False}
+    config_names = ("initial_accumulator_value", "epsilon", "seed", "lazy_decay")
     _had_half_slots = True
 
     def __init__(
@@ -58,10 +58,8 @@ class RowwiseAdagrad(SparseOptimizer):
         self.epsilon = epsilon
         self.lazy_decay = lazy_decay
 
-    def build(self, variables: Sequence[Any]) -> None:
-        if self.built:
-            return
-        super().build(variables)
+    def _add_state(self, variables: Sequence[Any]) -> None:
+        super()._add_state(variables)
         # A variable, so that a run resumed from a file rounds as it would have, seeded or not.
         seed = random.getrandbits(63) if self.seed is None else self.seed
         self._key = self.add_variable(
@@ -79,9 +77,3 @@ class RowwiseAdagrad(SparseOptimizer):
 
     def _rounding_key(self) -> tf.Tensor:
         return self._key.value[0]
-
-    def get_config(self) -> dict[str, Any]:
-        own = {
-            name: getattr(self, name) for name in ("initial_accumulator_value", "epsilon", "seed")
-        }
-        return {**super().get_config(), **own}

@@ -7,22 +7,31 @@ from functools import partial
 from typing import Any, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tf_sparse_ops._src import arguments, compat, tables
+from tf_sparse_ops._src import arguments, compat, formats, stores, tables
 from tf_sparse_ops._src.cast.functions import stochastic_cast_with_key
 from tf_sparse_ops._src.compat import index_in, local_copy
 from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.gradients import Gradient, values_of, with_values
 from tf_sparse_ops._src.optim.gradient_forms import divisible, widened, with_repeats_summed
 from tf_sparse_ops._src.optim.native import apply_rows as native
-from tf_sparse_ops._src.optim.optimizers import batches, decay_exclusions, slots
+from tf_sparse_ops._src.optim.optimizers import (
+    batches,
+    decay_exclusions,
+    loss_scale,
+    saved_state,
+    slots,
+)
+from tf_sparse_ops._src.optim.optimizers.average_swap import SwappingStrategy
+from tf_sparse_ops._src.optim.optimizers.decay_exclusions import EXCLUSIONS_KEY
 from tf_sparse_ops._src.optim.portable import apply_rows as portable
 from tf_sparse_ops._src.optim.specs import Step
 from tf_sparse_ops._src.replicas import summed_over_replicas
 from tf_sparse_ops._src.tensors import as_float64, is_half, widen
 
-ON_OUTPUT = "`activity_regularizer` on the layer"
+_ON_OUTPUT = "`activity_regularizer` on the layer"
 # Added to a step's stream, so that its other writes round independently of it.
 _DECAY_STREAMS, _AVERAGE_STREAMS = 1 << 61, 1 << 62
 
@@ -31,29 +40,38 @@ _DECAY_STREAMS, _AVERAGE_STREAMS = 1 << 61, 1 << 62
 class _Notes:
     """Apart from the optimizer, where Keras and TensorFlow would track them as state to save."""
 
-    slots: dict[tuple[str, str], keras.Variable] = dataclasses.field(default_factory=dict)
+    slots: dict[str, dict[str, keras.Variable]] = dataclasses.field(default_factory=dict)
     layer_tables: set[int] = dataclasses.field(default_factory=set)
     tables: set[int] = dataclasses.field(default_factory=set)
     warned_of: set[str] = dataclasses.field(default_factory=set)
     loaded_exclusions: decay_exclusions.Exclusions = dataclasses.field(default_factory=dict)
+    first_rate: float | None = None
+    is_from_config: bool = False
+    state_to_load: tuple[saved_state.Layout, dict[str, Any]] | None = None
 
 
 class SparseOptimizer(compat.StagedOptimizer):
     """Steps all sparse gradients with one call of the row-update kernel, and each dense one alone.
 
-    A subclass makes its slots in `build`, and describes its rule in `_rule` and `_slot_names`.
+    A subclass makes its slots in `_add_state`, and describes its rule in `_rule` and `_slot_names`.
     """
 
-    _own_defaults: Mapping[str, Any] = {}
-    """The arguments that Keras's optimizer lacks. The config leaves out those at their default."""
+    config_names: tuple[str, ...] = ()
+    """The arguments that Keras's optimizer lacks."""
+    _defaults_of_0_2: Mapping[str, Any] = {}
+    """Those that have changed since. A config of 0.2 leaves out an argument at its default."""
     _had_half_slots = False
     """Whether 0.1.0 had this optimizer, whose checkpoints hold state in half types."""
     lazy_decay = False
 
     def __init__(self, *args: Any, seed: int | None = None, **kwargs: Any) -> None:
+        formats.take_version(kwargs)
         super().__init__(*args, **kwargs)
+        compat.count_every_step(self)
         self.seed = None if seed is None else arguments.int64("seed", seed)
         self._strategy, self._notes = tf.distribute.get_strategy(), _Notes()
+        if isinstance(rate := args[0] if args else kwargs.get("learning_rate"), float):
+            self._notes.first_rate = rate
 
     def _rule(self, lr: tf.Tensor) -> Step:
         """`lr` is in the type that the step is computed in."""
@@ -74,8 +92,15 @@ class SparseOptimizer(compat.StagedOptimizer):
         decay_exclusions.exclude(self, self._notes.loaded_exclusions, variables)
         owned = tables.of_table_layers(variables)
         self._notes.layer_tables = {index for index in range(len(variables)) if owned[index]}
+        tables.note_optimizer(self, variables)
+        if self.use_ema and any(map(is_half, variables)):
+            compat.swap_averages_through(self, SwappingStrategy(self._strategy))
         with tf.init_scope():  # Entered later, it would forget the device of a slot's weight.
-            super().build(variables)
+            self._add_state(variables)
+            self._load_waiting_state()
+
+    def _add_state(self, variables: Sequence[Any]) -> None:
+        super().build(variables)
 
     def add_variable_from_reference(
         self, reference_variable: Any, name: str | None = None, initializer: Any = "zeros"
@@ -100,33 +125,84 @@ class SparseOptimizer(compat.StagedOptimizer):
                 compat.add_to_variables(self, slot)
             else:
                 slot = self.add_variable(initializer=initializer, **options)
-        self._notes.slots[compat.variable_id(weight), name] = slot
+        self._notes.slots.setdefault(compat.variable_id(weight), {})[name] = slot
         return slot
 
     def _slot(self, index: int, name: str) -> keras.Variable | None:
-        return self._notes.slots.get((compat.variable_id(compat.trained_by(self)[index]), name))
+        return self._named_slots(compat.trained_by(self)[index]).get(name)
 
-    def _slots_of(self, weight: Any) -> list[keras.Variable]:
-        wanted = compat.variable_id(weight)
-        return [slot for (owner, _), slot in self._notes.slots.items() if owner == wanted]
+    def _named_slots(self, weight: Any) -> dict[str, keras.Variable]:
+        return self._notes.slots.get(compat.variable_id(weight), {})
+
+    # Files
 
     def get_config(self) -> dict[str, Any]:
-        own = {
-            name: getattr(self, name)
-            for name, default in self._own_defaults.items()
-            if getattr(self, name) != default
-        }
+        own = {name: getattr(self, name) for name in self.config_names}
         if exclusions := decay_exclusions.exclusions_of(self) or self._notes.loaded_exclusions:
-            own["excluded_from_weight_decay"] = exclusions
-        return {**super().get_config(), **own}
+            own[EXCLUSIONS_KEY] = exclusions
+        return {**super().get_config(), **own, formats.VERSION_KEY: formats.FORMAT_VERSION}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        config = dict(config)
-        exclusions = config.pop("excluded_from_weight_decay", {})
+        if formats.version_of(config) == formats.OF_RELEASE_0_2:
+            config = {**cls._defaults_of_0_2, **config}
+        config = formats.without_version(config)
+        exclusions = config.pop(EXCLUSIONS_KEY, {})
         optimizer: Self = super().from_config(config, custom_objects)
-        optimizer._notes.loaded_exclusions = exclusions
+        optimizer._notes.loaded_exclusions, optimizer._notes.is_from_config = exclusions, True
         return optimizer
+
+    def save_own_variables(self, store: Any) -> None:
+        own = {"rule": list(self._slot_names()), "first_rate": self._notes.first_rate}
+        layout, arrays = self._notes.state_to_load or (saved_state.layout_of(self), {})
+        super().save_own_variables(store)
+        for key, array in arrays.items():
+            store[key] = array
+        saved_state.save_layout(layout | own, store)
+
+    def load_own_variables(self, store: Any) -> None:
+        self._notes.state_to_load = None
+        entries = stores.entries_of(store)
+        layout = saved_state.take_layout(entries)
+        if layout is None:
+            self._load_by_position(entries)
+        elif layout["rule"] == list(self._slot_names()):  # Another rule's state is of no use.
+            self._load_by_role(layout, entries)
+
+    def _load_by_position(self, entries: dict[str, Any]) -> None:
+        arrays = stores.numbered(entries)
+        if loss_scale.is_of_a_wrapper(arrays):
+            if self.built and self._notes.is_from_config:
+                loss_scale.become_scaled(self, entries)
+                return
+            arrays = arrays[loss_scale.SCALING_VARIABLES :]
+        if arrays and not saved_state.load_by_position(self, arrays):
+            super().load_own_variables(entries)
+
+    def _load_by_role(self, layout: saved_state.Layout, entries: dict[str, Any]) -> None:
+        if self.built:
+            saved_state.load_by_role(self, layout, entries)
+            return
+        kinds = {str(place): kind for place, (_, kind) in enumerate(layout["roles"])}
+        if layout["first_rate"] != self._notes.first_rate:  # The user has chosen a new one.
+            entries = {key: entries[key] for key in entries if kinds[key] != "learning_rate"}
+        saved_state.load_by_role(self, layout, entries)
+        waiting = (key for key in entries if kinds[key] not in ("iteration", "learning_rate"))
+        if arrays := {key: np.asarray(entries[key]) for key in waiting}:
+            self._notes.state_to_load = layout, arrays
+
+    def _load_waiting_state(self) -> None:
+        """`compile` does not build an optimizer, so `load_weights` often comes first."""
+        waiting, self._notes.state_to_load = self._notes.state_to_load, None
+        if waiting is None:
+            return
+        own_tables = tables.shards_by_table(compat.trained_by(self))
+        if any(table.loaded and table.loaded.was_evicted for table in own_tables):
+            raise ValueError(
+                "Rows were evicted before the optimizer could take its state for them from the "
+                "file. Call `model.optimizer.build(model.trainable_weights)` before `load_weights`."
+            )
+        saved_state.load_by_role(self, *waiting)
 
     # The stages of a step, in order
 
@@ -253,15 +329,15 @@ class SparseOptimizer(compat.StagedOptimizer):
     # Warnings
 
     def _table_warnings(self, table: Any, is_sparse: bool) -> Iterator[tuple[str, str]]:
-        """For each option in use that costs or loses something, its name and a message."""
-        regularized = is_regularized(table)
+        """For each option in use that is costly, its name and a message."""
+        regularized = getattr(table, "regularizer", None) is not None
         one_lookup = "to read it only by lookups, outside loops, branches and `TimeDistributed`"
-        lazy = "`lazy_decay=True`, or " * ("lazy_decay" in self._own_defaults)
-        no_decay = f"{lazy}`exclude_from_weight_decay` with {ON_OUTPUT}"
+        lazy = "`lazy_decay=True`, or " * ("lazy_decay" in self.config_names)
+        no_decay = f"{lazy}`exclude_from_weight_decay` with {_ON_OUTPUT}"
         for in_use, option, cheaper in (
             (not is_sparse and not regularized, "A dense gradient", one_lookup),
-            (regularized, "A weight regularizer", ON_OUTPUT),
-            (table.constraint is not None, "A weight constraint", ON_OUTPUT),
+            (regularized, "A weight regularizer", _ON_OUTPUT),
+            (table.constraint is not None, "A weight constraint", _ON_OUTPUT),
             (self._decays(table) and not self.lazy_decay, "`weight_decay`", no_decay),
             (self.use_ema, "`use_ema`", "EMA for the dense layers alone, in a `Split`"),
             (self.gradient_accumulation_steps, "`gradient_accumulation_steps`", "a larger batch"),
@@ -275,7 +351,3 @@ class SparseOptimizer(compat.StagedOptimizer):
         if option not in self._notes.warned_of:
             self._notes.warned_of.add(option)
             warnings.warn(message, stacklevel=3)
-
-
-def is_regularized(variable: Any) -> bool:
-    return getattr(variable, "regularizer", None) is not None

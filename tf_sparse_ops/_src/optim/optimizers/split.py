@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
-import math
+import itertools
 import types
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import keras
 import numpy as np
+import tensorflow as tf
 
+from tf_sparse_ops._src import compat, formats, stores
 from tf_sparse_ops._src.compat import has_fixed_rate, index_in, trained_by
 from tf_sparse_ops._src.gradients import Gradient
 from tf_sparse_ops._src.kernel_layer import serializable
-from tf_sparse_ops._src.optim.optimizers import decay_exclusions
+from tf_sparse_ops._src.optim.gradient_forms import with_repeats_summed
+from tf_sparse_ops._src.optim.optimizers import decay_exclusions, loss_scale, saved_state
+from tf_sparse_ops._src.optim.optimizers.average_swap import SwappingStrategy
+from tf_sparse_ops._src.optim.optimizers.decay_exclusions import EXCLUSIONS_KEY
 from tf_sparse_ops._src.optim.optimizers.sparse import SparseOptimizer
-from tf_sparse_ops._src.tables import of_table_layers, was_looked_up
+from tf_sparse_ops._src.optim.optimizers.table_state import innermost
+from tf_sparse_ops._src.tables import note_optimizer, of_table_layers, was_looked_up
 from tf_sparse_ops._src.tensors import is_half
 
 _PARTS = ("tables", "dense")
+_NO_RATIO = -1.0
 
 
 @serializable
-class Split(keras.Optimizer):
+class Split(compat.OptimizerOfParts):
     """Gives the weights of table layers to one optimizer, and all other weights to another.
 
     Table layers are ours and `keras.layers.Embedding`, in any kind of model and under any name.
@@ -53,14 +60,16 @@ class Split(keras.Optimizer):
         if tables is dense:
             raise ValueError("`tables` and `dense` must be two optimizers. One needs no `Split`.")
         super().__init__(learning_rate=0.0, name=name)
+        compat.count_every_step(self)
+        compat.swap_averages_through(self, SwappingStrategy(tf.distribute.get_strategy()))
         self.tables, self.dense = tables, dense
         self._check_one_scale()
         # It outlives a dense rate of 0, as at the start of a warm-up.
         self._rate_ratio = self.add_variable(
-            (), keras.initializers.Constant(math.nan), "float64", name="rate_ratio"
+            (), keras.initializers.Constant(_NO_RATIO), "float64", name="rate_ratio"
         )
         # Apart, where Keras and TensorFlow would track them as state to save.
-        self._notes = types.SimpleNamespace(is_table=[], exclusions={}, has_warned=False)
+        self._notes = types.SimpleNamespace(is_table=[], exclusions={}, version_of_file=None)
 
     def _parts(self) -> list[keras.Optimizer]:
         return [getattr(self, part) for part in _PARTS if hasattr(self, part)]
@@ -76,8 +85,10 @@ class Split(keras.Optimizer):
             return
         variables = list(variables)
         self._notes.is_table = of_table_layers(variables)
+        if self._notes.version_of_file != formats.OF_RELEASE_0_2:  # That file must still open.
+            self._refuse_half_tables(itertools.compress(variables, self._notes.is_table))
         super().build(variables)
-        self._warn_of_half_tables(self._shares(variables, variables)[0])
+        note_optimizer(self, variables)
         for part, share in zip(_PARTS, self._shares(variables, variables), strict=True):
             if not (optimizer := getattr(self, part)).built:
                 decay_exclusions.exclude(optimizer, self._notes.exclusions.get(part, {}), share)
@@ -100,33 +111,33 @@ class Split(keras.Optimizer):
                 "This `Split` was built for other variables. Make a new one, as after unfreezing "
                 "a layer."
             ) from None
-        self._warn_of_a_stray_table(shares[1])
+        self._refuse_half_tables(table for _, table in shares[0])
+        self._refuse_a_stray_table(weight for _, weight in shares[1])
         for optimizer, share in zip(self._parts(), shares, strict=True):
             if any(grad is not None for grad, _ in share):
-                optimizer.apply_gradients(share)
+                # Keras's optimizers would square each repeat of a row by itself.
+                summed = ((with_repeats_summed(grad), weight) for grad, weight in share)
+                optimizer.apply_gradients(share if _is_ours(optimizer) else list(summed))
             elif share:
                 names = [getattr(variable, "path", variable.name) for _, variable in share]
                 warnings.warn(f"Gradients do not exist for variables {names}.", stacklevel=2)
         self.iterations.assign_add(1)
 
-    def _warn_of_half_tables(self, tables: Sequence[Any]) -> None:
+    def _refuse_half_tables(self, tables: Iterable[Any]) -> None:
         halves = [table.path for table in tables if is_half(table)]
-        if halves and not isinstance(self.tables, SparseOptimizer):
-            warnings.warn(
+        if halves and not _is_ours(self.tables):
+            raise ValueError(
                 f"'{halves[0]}' is stored in half precision, where Keras's optimizers round small "
-                "steps away. Make `tables` one of `tso.optimizers`.",
-                stacklevel=3,
+                "steps away. Make `tables` one of `tso.optimizers`."
             )
 
-    def _warn_of_a_stray_table(self, dense_share: Sequence[tuple[Any, Any]]) -> None:
-        strays = [variable for _, variable in dense_share if was_looked_up(variable)]
-        if strays and not (self._notes.has_warned or isinstance(self.dense, SparseOptimizer)):
-            self._notes.has_warned = True
-            warnings.warn(
+    def _refuse_a_stray_table(self, dense_weights: Iterable[Any]) -> None:
+        strays = list(filter(was_looked_up, dense_weights))
+        if strays and not _is_ours(self.dense):
+            raise ValueError(
                 f"'{getattr(strays[0], 'path', strays[0].name)}' is read as a table but belongs "
-                "to no table layer, so `dense` trains it, and may move rows that were not looked "
-                "up. Use a table layer, or make `dense` one of `tso.optimizers`.",
-                stacklevel=3,
+                "to no table layer, so `dense` would train it, and may move rows that were not "
+                "looked up. Use a table layer, or make `dense` one of `tso.optimizers`."
             )
 
     def finalize_variable_values(self, var_list: Sequence[Any]) -> None:
@@ -156,7 +167,7 @@ class Split(keras.Optimizer):
             return
         if of_dense:
             self._rate_ratio.assign(np.float64(of_tables / of_dense))
-        if math.isnan(ratio := float(self._rate_ratio.numpy())):
+        if not (ratio := float(self._rate_ratio.numpy())) >= 0:  # A checkpoint of 0.2 has NaN.
             raise ValueError(
                 "`dense` began with a learning rate of 0, so `tables` cannot be scaled with it"
             )
@@ -192,13 +203,23 @@ class Split(keras.Optimizer):
         store["0"], store["1"] = self.iterations.numpy(), self._rate_ratio.numpy()
 
     def load_own_variables(self, store: Any) -> None:
-        if len(store.keys()) != 2:
-            warnings.warn(
-                "The file has no state for a `Split`, so that starts afresh.", stacklevel=2
-            )
-            return
-        self.iterations.assign(store["0"])
-        self._rate_ratio.assign(store["1"])
+        arrays = stores.numbered(stores.entries_of(store))
+        if loss_scale.is_of_a_wrapper(arrays):
+            if self.built and self._notes.version_of_file:
+                loss_scale.become_scaled(self, store)
+            elif not saved_state.load_by_position(self, arrays[loss_scale.SCALING_VARIABLES :]):
+                raise ValueError(
+                    "The file has the state of an optimizer with loss scaling. Wrap the `Split` in "
+                    "a `LossScaleOptimizer`, or load the weights before `compile`."
+                )
+        elif len(arrays) == 2 and arrays[1].dtype == np.float64:
+            self.iterations.assign(arrays[0])
+            self._rate_ratio.assign(np.nan_to_num(arrays[1], nan=_NO_RATIO))
+            if not _is_ours(self.tables) and saved_state.resharded_tables(trained_by(self.tables)):
+                raise ValueError(
+                    "Keras's optimizers cannot take their state from a file with another "
+                    "`num_shards`. Use `tso.checkpoint`, or load the weights before `compile`."
+                )
 
     def get_config(self) -> dict[str, Any]:
         parts = dict(zip(_PARTS, self._parts(), strict=True))
@@ -208,7 +229,8 @@ class Split(keras.Optimizer):
             if not isinstance(optimizer, SparseOptimizer)  # Ours keep their own.
         }
         config = {part: keras.saving.serialize_keras_object(each) for part, each in parts.items()}
-        return {**config, "name": self.name, "excluded_from_weight_decay": exclusions}
+        own = {"name": self.name, formats.VERSION_KEY: formats.FORMAT_VERSION}
+        return config | own | {EXCLUSIONS_KEY: exclusions}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
@@ -216,8 +238,13 @@ class Split(keras.Optimizer):
             keras.saving.deserialize_keras_object(config[part], custom_objects) for part in _PARTS
         )
         split = cls(tables, dense, name=config["name"])
-        split._notes.exclusions = config["excluded_from_weight_decay"]
+        split._notes.exclusions = config[EXCLUSIONS_KEY]
+        split._notes.version_of_file = formats.version_of(config)
         return split
+
+
+def _is_ours(optimizer: keras.Optimizer) -> bool:
+    return all(isinstance(part, SparseOptimizer) for part in innermost(optimizer))
 
 
 def _check_part(name: str, optimizer: keras.Optimizer) -> None:

@@ -1,0 +1,145 @@
+"""Our optimizers' state in Keras's files. It follows each table's rows, wherever they were loaded.
+
+Keras numbers an optimizer's variables. A further entry says what each of them is the state of.
+"""
+
+import collections
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+
+from tf_sparse_ops._src import formats, row_pieces, stores, tables
+from tf_sparse_ops._src.compat import StagedOptimizer, trained_by
+from tf_sparse_ops._src.optim.optimizers.table_state import variables_as_saved
+from tf_sparse_ops._src.tensors import widen
+
+LAYOUT_KEY = "layout"
+_KNOWN_BY_NAME = "iteration", "learning_rate", "key"
+
+Layout = dict[str, Any]
+Role = tuple[str | None, str]
+"""The weight that a variable belongs to, if any, and which part of its state it is."""
+
+
+def layout_of(optimizer: StagedOptimizer) -> Layout:
+    trained = trained_by(optimizer)
+    tags = {table: table.tag for table in tables.shards_by_table(trained)}
+    others = _other_weights(trained)
+    return {
+        formats.VERSION_KEY: formats.FORMAT_VERSION,
+        "tables": list(tags.values()),
+        "weights": list(map(_path_of, others)),
+        "roles": _roles(optimizer, tags, range(len(others))),
+    }
+
+
+def save_layout(layout: Layout, store: Any) -> None:
+    store[LAYOUT_KEY] = stores.from_text(json.dumps(layout))
+
+
+def take_layout(entries: dict[str, Any]) -> Layout | None:
+    """None for a file of 0.2, or of one of Keras's optimizers."""
+    if LAYOUT_KEY not in entries:
+        return None
+    layout: Layout = json.loads(stores.to_text(entries.pop(LAYOUT_KEY)))
+    formats.version_of(layout)
+    return layout
+
+
+def load_by_role(optimizer: StagedOptimizer, layout: Layout, entries: Mapping[str, Any]) -> None:
+    """A weight that the file has no state for keeps the state that it has."""
+    saved = collections.defaultdict(list)
+    for place, role in enumerate(layout["roles"]):
+        if str(place) in entries:
+            saved[tuple(role)].append(entries[str(place)])
+    trained = trained_by(optimizer)
+    tags = _tags_in_file(list(tables.shards_by_table(trained)), layout["tables"])
+    places = _places_in_file(list(map(_path_of, _other_weights(trained))), layout["weights"])
+    own = collections.defaultdict(list)
+    for role, variable in zip(_roles(optimizer, tags, places), optimizer.variables, strict=True):
+        own[role].append(variable)
+    loaded = {
+        id(each) for role in own if row_pieces.load(own[role], saved[role]) for each in own[role]
+    }
+    # Only the first step starts an average from its weight, and the file's count is past that.
+    for weight in trained:
+        average = optimizer._named_slots(weight).get("average")
+        if average is not None and (id(average) not in loaded or _was_set_since_loading(weight)):
+            average.assign(widen(keras.ops.convert_to_tensor(weight)))
+
+
+def load_by_position(optimizer: keras.Optimizer, arrays: Sequence[Any]) -> bool:
+    """False, with nothing written, if the arrays do not fit."""
+    variables = variables_as_saved(optimizer, resharded_tables(trained_by(optimizer)))
+    if [tuple(each.shape) for each in variables] != [each.shape for each in arrays]:
+        return False
+    for variable, array in zip(variables, arrays, strict=True):
+        variable.assign(array)
+    return True
+
+
+def resharded_tables(weights: Sequence[Any]) -> dict[tables.TableRecord, Sequence[int]]:
+    """For each table that was loaded from other shards than its own, the sizes of those."""
+    return {
+        table: table.loaded.sizes
+        for table, shards in tables.shards_by_table(weights).items()
+        if table.loaded and table.loaded.sizes and table.loaded.sizes != row_pieces.sizes_of(shards)
+    }
+
+
+def _roles(
+    optimizer: StagedOptimizer,
+    tags: Mapping[tables.TableRecord, str | None],
+    places: Sequence[int | None],
+) -> list[Role]:
+    """The file knows a table by its tag, and another weight by its place among those."""
+    of_slots: dict[int, Role] = {}
+    other_places = iter(places)
+    for weight in trained_by(optimizer):
+        if isinstance(weight, tables.Shard):
+            owner = f"table {tags[weight.table]}"
+        else:
+            owner = f"weight {next(other_places)}"
+        of_slots |= {id(s): (owner, name) for name, s in optimizer._named_slots(weight).items()}
+    unnamed = map(str, range(len(optimizer.variables)))
+    return [
+        of_slots.get(id(each))
+        or (None, each.name if each.name in _KNOWN_BY_NAME else next(unnamed))
+        for each in optimizer.variables
+    ]
+
+
+def _tags_in_file(
+    own: Sequence[tables.TableRecord], saved: Sequence[str]
+) -> dict[tables.TableRecord, str | None]:
+    """A table whose layer has read no file goes by its place, as when only the state is loaded."""
+    by_place = dict(zip(own, saved, strict=True)) if len(own) == len(saved) else {}
+    return {
+        table: next(filter(saved.__contains__, table.loaded.tags), None)
+        if table.loaded
+        else by_place.get(table)
+        for table in own
+    }
+
+
+def _places_in_file(own: Sequence[str], saved: Sequence[str]) -> Sequence[int | None]:
+    """Keras numbers layers anew in each model, so paths decide only if the weights differ."""
+    if [path.rpartition("/")[2] for path in own] == [path.rpartition("/")[2] for path in saved]:
+        return range(len(own))
+    return [saved.index(path) if saved.count(path) == 1 else None for path in own]
+
+
+def _other_weights(weights: Sequence[Any]) -> list[Any]:
+    return [weight for weight in weights if not isinstance(weight, tables.Shard)]
+
+
+def _path_of(weight: Any) -> str:
+    path: str = getattr(weight, "path", weight.name)
+    return path
+
+
+def _was_set_since_loading(weight: Any) -> bool:
+    loaded = weight.table.loaded if isinstance(weight, tables.Shard) else None
+    return loaded is not None and loaded.was_set
