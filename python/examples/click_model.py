@@ -57,7 +57,9 @@ def vocabulary(train: tf.data.Dataset) -> keras.layers.IntegerLookup:
     return keras.layers.IntegerLookup(vocabulary=np.unique(np.concatenate(chunks)))
 
 
-def wide_and_deep(tables: Tables, optimizer_class: type[keras.Optimizer], seed: int) -> keras.Model:
+def wide_and_deep(
+    tables: Tables, make_optimizer: Callable[..., keras.Optimizer], seed: int
+) -> keras.Model:
     keras.utils.set_random_seed(seed)
     # Made before the tables draw their seeds, so that all models start from the same layers.
     deep = keras.Sequential([keras.layers.Dense(64, "relu"), keras.layers.Dense(1)])
@@ -69,7 +71,7 @@ def wide_and_deep(tables: Tables, optimizer_class: type[keras.Optimizer], seed: 
     model = keras.Model({"counts": counts, "ids": ids}, keras.ops.sigmoid(logit))
 
     # Starting the sums above zero keeps a value that was seen once from being learnt by heart.
-    for_tables = optimizer_class(0.05, initial_accumulator_value=1e-3)
+    for_tables = make_optimizer(0.05, initial_accumulator_value=1e-3)
     optimizers = keras.optimizers.OptimizerMap(
         keras.optimizers.Adam(0.003), {".*/embeddings": for_tables}
     )

@@ -5,9 +5,11 @@ python -m python.examples.click_prediction [FLAGS] [LOG.tsv | LOG.tsv.gz]
 With `TF_CONFIG` set, it is one task of a cluster that trains the hashed model: docs/distributed.md.
 """
 
+import functools
 import os
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,9 @@ import tf_sparse_ops as tso
 from python.examples import click_model, cluster, criteo, deployment, program
 
 # For the stock tables, and for ours.
-OPTIMIZERS = {
-    "ftrl": (keras.optimizers.Ftrl, tso.optimizers.Ftrl),
+OPTIMIZERS: dict[str, tuple[Callable[..., keras.Optimizer], ...]] = {
+    # The same rule as Keras's, so that only the tables differ.
+    "ftrl": (keras.optimizers.Ftrl, functools.partial(tso.optimizers.Ftrl, warm_start=False)),
     "adagrad": (tso.optimizers.RowwiseAdagrad, tso.optimizers.RowwiseAdagrad),
 }
 POOL_SIZE = flags.DEFINE_integer("pool_size", 2**15, "Weights in the hashed pool of vectors.", 1)
