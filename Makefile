@@ -8,7 +8,10 @@ BAZEL := bazel/tool.sh bazel
 BUILT := _kernels.so _tensorflow_version.txt
 # One GPU architecture compiles three times as fast, and its PTX runs on every later one.
 ARCHS := 75
-TEST_FLAGS := --test_output=all --test_summary=short
+OLDEST_KERAS := 3.12.0
+# What is committed picks the op tests that run again in the portable forms.
+SAMPLE ?= $(shell git rev-parse --short 'HEAD^{tree}' 2>/dev/null)
+TEST_FLAGS := --test_output=all --test_summary=short --test_env=TSO_SAMPLE=$(SAMPLE)
 
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 CXX_FILES = $(call sources,'*.cc' '*.h' '*.cu' '*.cuh')
@@ -20,8 +23,8 @@ BUILDIFIER_WARNINGS := -external-path,-native-cc-binary,-native-cc-library,-nati
 override TSO_SHARED := $(abspath $(TSO_SHARED))
 export TSO_SHARED
 
-.PHONY: build demo bench bench-collection bench-graph bench-serving bench-table serial-share test test-all test-sanitized lint format interface docs
-.PHONY: test-arm test-machine-code
+.PHONY: build demo bench bench-collection bench-fast-paths bench-graph bench-serving bench-table serial-share test test-all test-sanitized lint format interface docs
+.PHONY: test-arm test-claims test-machine-code test-oldest-keras test-pytorch
 .PHONY: sdist wheel release-wheel audit-wheel test-wheel configure clean
 
 build: configure
@@ -40,6 +43,9 @@ bench: build build/peers/installed
 bench-collection: build
 	$(BIN)/python -m python.benchmarks.collection $(ARGS)
 
+bench-fast-paths: build
+	$(BIN)/python -m python.benchmarks.fast_paths $(ARGS)
+
 bench-graph: build
 	$(BIN)/python -m python.benchmarks.large_graph $(ARGS)
 
@@ -54,10 +60,24 @@ serial-share: configure
 
 # ONLY takes pytest's arguments, such as tests/optim/test_ftrl.py.
 test: build
+	@echo SAMPLE=$(SAMPLE)
 	$(if $(ONLY),$(BIN)/pytest $(ONLY),$(BAZEL) test $(TEST_FLAGS) //...)
 
+# A quick part of each kind of test that is otherwise left to test-all.
+test-claims: build
+	$(BAZEL) test $(TEST_FLAGS) --config=all //tests:claims
+	$(BAZEL) test $(TEST_FLAGS) --config=asan //tests/cc:cpu
+
+# TensorFlow 2.21 accepts none older. ONLY narrows it, as for `test`.
+test-oldest-keras: build
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/oldest_keras keras==$(OLDEST_KERAS)
+	PYTHONPATH=build/oldest_keras $(BIN)/pytest -m "not slow" $(or $(ONLY),tests)
+
+test-pytorch: build build/peers/installed
+	TSO_PEER_PYTHON=$(CURDIR)/build/peers/bin/python $(BIN)/pytest tests/package/test_docs.py -k pytorch
+
 test-all: ARCHS := 75,80,90
-test-all: build test-sanitized test-arm test-machine-code
+test-all: build test-oldest-keras test-pytorch test-sanitized test-arm test-machine-code
 	$(BAZEL) test $(TEST_FLAGS) --config=all //...
 
 # Python is not sanitized, so it needs the sanitizer loaded first, and the C++ library that it wraps.
@@ -131,6 +151,8 @@ build/peers/installed: | $(ENVIRONMENT)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet numpy packaging 'torch==2.13.*' torch_geometric
 	-$(@D)/bin/pip install --quiet 'fbgemm-gpu-cpu==1.8.*' 'dgl==1.1.3'
+	-$(@D)/bin/pip install --quiet --no-deps 'torchrec==1.8.*'
+	-$(@D)/bin/pip install --quiet iopath pyre-extensions tensordict 'torchmetrics==1.0.3' tqdm
 	-$(@D)/bin/pip install --quiet 'paddlepaddle==3.3.*'
 	-$(@D)/bin/pip install --quiet 'mindspore==2.10.*'
 	touch $@

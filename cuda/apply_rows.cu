@@ -1,8 +1,9 @@
-// A step needs a whole row's gradient before it can move any element, so one kernel sums the
-// gradients, and a second takes the step and rounds it.
+// An optimizer's step. It needs a whole row's gradient before it can move any element, so one
+// kernel sums the gradients, and a second takes the step and rounds it, with a team of threads for
+// each row.
 #include "cc/engine/apply_rows.h"
-#include "cuda/borrowed.cuh"
 #include "cuda/reduce.cuh"
+#include "cuda/shared_kernels.cuh"
 
 namespace tso::cuda {
 namespace {

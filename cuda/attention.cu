@@ -7,30 +7,30 @@
 namespace tso::cuda {
 namespace {
 
-// One head of one link.
+// One head of one message.
 template <class A>
 struct Slice {
   const Attention& a;
-  int64_t head, at_src, at_dst, at_link;
+  int64_t head, at_src, at_dst, at_message;
 
-  __device__ Slice(const Attention& attention, Link link, int64_t h)
+  __device__ Slice(const Attention& attention, EdgeMessage message, int64_t h)
       : a(attention),
         head(h),
-        at_src(link.src * a.heads + h),
-        at_dst(link.dst * a.heads + h),
-        at_link(link.number * a.heads + h) {}
+        at_src(message.src * a.heads + h),
+        at_dst(message.dst * a.heads + h),
+        at_message(message.number * a.heads + h) {}
 
   __device__ static A Read(const void* tensor, int64_t i, A if_absent = 0) {
     return tensor ? static_cast<const A*>(tensor)[i] : if_absent;
   }
   __device__ A Query(int64_t c) const { return Read(a.in.query, at_dst * a.depth + c); }
   __device__ A Key(int64_t c) const {
-    return Read(a.in.key, at_src * a.depth + c) + Read(a.in.edge_key, at_link * a.depth + c);
+    return Read(a.in.key, at_src * a.depth + c) + Read(a.in.edge_key, at_message * a.depth + c);
   }
   __device__ A Value(int64_t c) const {
-    return Read(a.in.value, at_src * a.width + c) + Read(a.in.edge_value, at_link * a.width + c);
+    return Read(a.in.value, at_src * a.width + c) + Read(a.in.edge_value, at_message * a.width + c);
   }
-  __device__ A Keep() const { return Read(a.keep, at_link, 1); }
+  __device__ A Keep() const { return Read(a.keep, at_message, 1); }
 
   __device__ A Score() const {
     A score = 0;
@@ -40,41 +40,41 @@ struct Slice {
                                         (query + key) * LeakySlopeAt(query + key), score)
                              : std::fma(query, key, score);
     }
-    return score + Read(a.in.bias, at_link);
+    return score + Read(a.in.bias, at_message);
   }
 };
 
-// A score takes a loop of loads, so there is nothing to gain from several links at once.
-struct LinkByLink {
-  using Entry = Link;
+// A score takes a loop of loads, so there is nothing to gain from several messages at once.
+struct MessageByMessage {
+  using Entry = EdgeMessage;
 
-  LinksAtNodes links;
+  MessagesAtNodes messages;
 
-  __device__ void Index(Link& link, int64_t node, int64_t entry) const {
-    link = links.At(node, entry);
+  __device__ void Index(EdgeMessage& message, int64_t node, int64_t entry) const {
+    message = messages.At(node, entry);
   }
-  __device__ void Load(Link&, int64_t, int64_t) const {}
+  __device__ void Load(EdgeMessage&, int64_t, int64_t) const {}
 };
 
 template <class A, int kSize>
-struct AttendFold : SoftmaxFold<A, kSize>, LinkByLink {
+struct AttendFold : SoftmaxFold<A, kSize>, MessageByMessage {
   using State = typename SoftmaxFold<A, kSize>::State;
   static constexpr int kInFlight = 1, kBlocksPerSm = sizeof(A) > 4 ? 2 : 3;
 
   AttentionArgs args;
 
-  __device__ void Add(State& state, const Link& link, int64_t, int64_t col) const {
+  __device__ void Add(State& state, const EdgeMessage& message, int64_t, int64_t col) const {
     const Attention& a = args.attention;
-    if (!link.counts) return;
+    if (!message.counts) return;
     const int64_t head = uint32_t(col) / uint32_t(a.width), c = col - head * a.width;
-    const Slice<A> slice(a, link, head);
+    const Slice<A> slice(a, message, head);
     State own{LoadWide<kSize>(static_cast<const A*>(a.in.value) + slice.at_src * a.width + c),
               slice.Score(), 1};
     for (int i = 0; i < kSize; ++i) {
-      own.values[i] += slice.Read(a.in.edge_value, slice.at_link * a.width + c + i);
+      own.values[i] += slice.Read(a.in.edge_value, slice.at_message * a.width + c + i);
       own.values[i] *= slice.Keep();
     }
-    if (args.shares && c == 0) static_cast<A*>(args.shares)[slice.at_link] = own.largest;
+    if (args.shares && c == 0) static_cast<A*>(args.shares)[slice.at_message] = own.largest;
     this->Merge(state, own);
   }
 };
@@ -95,22 +95,23 @@ struct StoreAttended {
 enum class GradOf { kQuery, kAttention, kKey, kValue };
 
 template <class A, int kSize>
-struct BackFold : PackFold<A, kSize, SumReducer>, LinkByLink {
+struct BackFold : PackFold<A, kSize, SumReducer>, MessageByMessage {
   static constexpr int kInFlight = 1, kBlocksPerSm = sizeof(A) > 4 ? 2 : 3;
 
   AttentionPass pass;
   GradOf wanted;
 
-  __device__ void Add(Pack<A, kSize>& state, const Link& link, int64_t, int64_t col) const {
-    if (link.counts) this->Merge(state, Terms(link, col));
+  __device__ void Add(Pack<A, kSize>& state, const EdgeMessage& message, int64_t,
+                      int64_t col) const {
+    if (message.counts) this->Merge(state, Terms(message, col));
   }
 
-  __device__ Pack<A, kSize> Terms(const Link& link, int64_t col) const {
+  __device__ Pack<A, kSize> Terms(const EdgeMessage& message, int64_t col) const {
     const Attention& a = pass.args.attention;
     Pack<A, kSize> terms;
     const uint32_t size = wanted == GradOf::kValue ? a.width : a.depth;
     const int64_t head = uint32_t(col) / size, c = col - head * size;
-    const Slice<A> slice(a, link, head);
+    const Slice<A> slice(a, message, head);
     const A share =
         std::exp(slice.Score() - FiniteShift(slice.Read(pass.args.log_sums, slice.at_dst)));
     const A* grad = static_cast<const A*>(pass.args.grad) + slice.at_dst * a.width;
@@ -121,11 +122,11 @@ struct BackFold : PackFold<A, kSize, SumReducer>, LinkByLink {
     }
     A dot = 0;
     for (int64_t k = 0; k < a.width; ++k) dot = std::fma(grad[k], slice.Value(k), dot);
-    const A share_grad = slice.Keep() * dot + slice.Read(pass.args.shares_grad, slice.at_link);
+    const A share_grad = slice.Keep() * dot + slice.Read(pass.args.shares_grad, slice.at_message);
     const A score_grad = share * (share_grad - slice.Read(pass.totals, slice.at_dst));
     if (wanted == GradOf::kQuery && c == 0) {
-      if (pass.scores_grad) static_cast<A*>(pass.scores_grad)[slice.at_link] = score_grad;
-      if (pass.weights) static_cast<A*>(pass.weights)[slice.at_link] = share * slice.Keep();
+      if (pass.scores_grad) static_cast<A*>(pass.scores_grad)[slice.at_message] = score_grad;
+      if (pass.weights) static_cast<A*>(pass.weights)[slice.at_message] = share * slice.Keep();
     }
     for (int i = 0; i < kSize; ++i) terms[i] = score_grad * Slope(slice, c + i);
     return terms;
@@ -143,31 +144,31 @@ struct BackFold : PackFold<A, kSize, SumReducer>, LinkByLink {
 
 }  // namespace
 
-void Attend(Device& device, const AttentionArgs& args, const LinksAtNodes& links) {
+void Attend(Device& device, const AttentionArgs& args, const MessagesAtNodes& messages) {
   const Attention& a = args.attention;
   CheckLimit("the number of heads times their width", a.heads * Max(a.width, a.depth));
   const auto reduce = [&](auto element, auto fold) {
     using A = decltype(element);
-    ReduceRuns(device, links.runs, a.heads * a.width, fold,
+    ReduceRuns(device, messages.runs, a.heads * a.width, fold,
                StoreAttended<A>{static_cast<A*>(args.out), static_cast<A*>(args.log_sums), a.heads,
                                 a.width});
   };
   if (CanShareHeads(a, {args.out})) {
     return VisitDepth(a, [&](auto depth) {
-      reduce(float{}, SharedAttendFold<decltype(depth)::value>{{}, args, links});
+      reduce(float{}, SharedAttendFold<decltype(depth)::value>{{}, args, messages});
     });
   }
   Visit<float, double>(a.dtype, [&](auto element) {
     using A = decltype(element);
     VisitPackSize<A>({a.width}, {a.in.value, args.out}, [&](auto size) {
-      reduce(element, AttendFold<A, decltype(size)::value>{{}, {links}, args});
+      reduce(element, AttendFold<A, decltype(size)::value>{{}, {messages}, args});
     });
   });
 }
 
 void AttendBack(Device& device, const AttentionPass& pass) {
   const Attention& a = pass.args.attention;
-  const Runs& runs = pass.links.runs;
+  const Runs& runs = pass.messages.runs;
   CheckLimit("the number of heads times their width", a.heads * Max(a.width, a.depth));
   const AttentionTensors<void*>& grads = pass.args.grads;
   if (CanShareHeads(a, {pass.args.grad, grads.query, grads.key, grads.value})) {
@@ -178,12 +179,12 @@ void AttendBack(Device& device, const AttentionPass& pass) {
       using A = decltype(element);
       VisitPackSize<A>({per_head}, {pass.args.grad, out}, [&](auto size) {
         ReduceRuns(device, runs, a.heads * per_head,
-                   BackFold<A, decltype(size)::value>{{}, {pass.links}, pass, wanted},
+                   BackFold<A, decltype(size)::value>{{}, {pass.messages}, pass, wanted},
                    StoreRun<A>{runs, false, {out, a.dtype, runs.count, a.heads * per_head}});
       });
     });
   };
-  if (pass.links.at_src) {
+  if (pass.messages.at_src) {
     reduce(GradOf::kKey, grads.key, a.depth);
     reduce(GradOf::kValue, grads.value, a.width);
   } else {

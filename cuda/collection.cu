@@ -1,6 +1,7 @@
-// A collection needs no kernel of its own.
+// Gives the GPU a collection's ops. They need no kernel of their own, since the engine states them
+// as loops over ids and as reductions of addressed rows.
 #include "cc/engine/collection_grad.h"
-#include "cuda/borrowed.cuh"
+#include "cuda/shared_kernels.cuh"
 
 namespace tso::cuda {
 

@@ -1,3 +1,5 @@
+// The softmax's exponential, in place, with a thread for each value. The engine's reductions find
+// each node's maximum and sum.
 #include "cc/engine/edge_softmax.h"
 #include "cuda/device.cuh"
 

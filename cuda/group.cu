@@ -1,4 +1,5 @@
-// Stable grouping, with CUB's radix sort over the significant bits.
+// Stable grouping of keys into runs. CUB's radix sort orders the significant bits, and splits that
+// work itself.
 #include <cub/cub.cuh>
 
 #include "cuda/device.cuh"

@@ -1,8 +1,9 @@
-// Pooling hashed vectors.
+// Pools the vectors that ids hash to, by sum or by max. A bag is one run. A team of threads takes
+// each run, a pack of columns to a thread, as reduce.cuh describes.
 #include "cc/engine/hashed_bag.h"
-#include "cuda/borrowed.cuh"
 #include "cuda/pool.cuh"
 #include "cuda/reduce.cuh"
+#include "cuda/shared_kernels.cuh"
 
 namespace tso::cuda {
 namespace {

@@ -1,4 +1,5 @@
-// The parts of the hashed bag's gradients that hash as they go.
+// The parts of the hashed bag's gradients that hash as they go. For the pool, a run is the hashes
+// that hit one row. For the weights, a team of threads takes each id's dot product.
 #include "cc/engine/hashed_bag_grad.h"
 
 #include "cuda/pool.cuh"

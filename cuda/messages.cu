@@ -1,4 +1,6 @@
-// Messages made of two operands: reduced at the nodes, or written for each edge.
+// Messages made of two operands. Where they are reduced, the edges into a node are one run. A team
+// of threads takes each run, a pack of columns to a thread, as reduce.cuh describes. Where they are
+// written for each edge, a thread takes a pack, or a team the sum of a span.
 #include "cc/engine/messages.h"
 #include "cuda/reduce.cuh"
 
@@ -63,13 +65,13 @@ struct WeightedFold : PackFold<Accum<T>, kSize, SumReducer> {
     Pack<T, kWeights> y;
   };
 
-  Inbox inbox;
+  InEdges in_edges;
   SendUeRecvArgs args;
   uint32_t span;
 
   __device__ void Index(Entry& e, int64_t, int64_t entry) const {
-    e.sender = inbox.senders[entry];
-    e.edge = inbox.edges[entry];
+    e.sender = in_edges.senders[entry];
+    e.edge = in_edges.edges[entry];
   }
   __device__ void Load(Entry& e, int64_t, uint32_t col) const {
     e.x = LoadPack<kSize>(args.x.Row<A>(e.sender) + col);
@@ -92,13 +94,13 @@ struct MessageFold : PackFold<Accum<T>, kSize, Reducer> {
     EdgePack<T, kSize> y{};
   };
 
-  Inbox inbox;
+  InEdges in_edges;
   SendUeRecvArgs args;
   uint32_t span;
 
   __device__ void Index(Entry& e, int64_t, int64_t entry) const {
-    e.sender = inbox.senders[entry];
-    e.edge = inbox.edges[entry];
+    e.sender = in_edges.senders[entry];
+    e.edge = in_edges.edges[entry];
   }
   __device__ void Load(Entry& e, int64_t, uint32_t col) const {
     e.x = LoadPack<kSize>(args.x.Row<A>(e.sender) + col);
@@ -155,7 +157,7 @@ __global__ void SumSpansKernel(Teams teams, SendUvArgs args) {
 
 }  // namespace
 
-void ReduceMessages(Device& device, const Inbox& inbox, const SendUeRecvArgs& args) {
+void ReduceMessages(Device& device, const InEdges& in_edges, const SendUeRecvArgs& args) {
   const Winners& winners = args.winners;
   const int64_t width = args.out.cols, span = width / args.y.cols;
   const bool is_weighted_sum =
@@ -164,8 +166,8 @@ void ReduceMessages(Device& device, const Inbox& inbox, const SendUeRecvArgs& ar
   VisitFloat(args.y.dtype, [&](auto element) {
     using T = decltype(element);
     const auto reduce = [&](auto fold) {
-      ReduceRuns(device, inbox.runs, width, decltype(fold){{}, inbox, args, uint32_t(span)},
-                 StoreRun<Accum<T>>{inbox.runs, args.reduction == Reduction::kMean, args.out});
+      ReduceRuns(device, in_edges.runs, width, decltype(fold){{}, in_edges, args, uint32_t(span)},
+                 StoreRun<Accum<T>>{in_edges.runs, args.reduction == Reduction::kMean, args.out});
     };
     VisitPackSize<Accum<T>>({span == 1 ? width : span},
                             {args.x.data, args.y.data, args.out.data, winners.x.data,

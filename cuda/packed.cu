@@ -1,8 +1,9 @@
-// Sums of packed rows.
+// Sums rows of 8-bit or 4-bit codes, which are unpacked in registers. A bag is one run. A team of
+// threads takes each run, a pack of columns to a thread, as reduce.cuh describes.
 #include "cc/engine/pack_rows.h"
 #include "cc/engine/packed_bag.h"
 #include "cuda/addressed.cuh"
-#include "cuda/borrowed.cuh"
+#include "cuda/shared_kernels.cuh"
 
 namespace tso::cuda {
 namespace {

@@ -1,4 +1,6 @@
-// Rank attention as tiled products, whose operands are gathered straight into shared memory.
+// Rank attention as tiled products, whose operands are gathered straight into shared memory. For
+// the output, a block of threads takes a tile of the items. For the weights' gradient, it takes a
+// part of one block's pairs, and the parts are added in order.
 #include <algorithm>
 
 #include "cc/engine/rank_attention.h"

@@ -1,4 +1,5 @@
-// Reductions of gathered rows: message passing, and most gradients.
+// Reduces gathered rows by sum, mean, max or min, which serves message passing and most gradients.
+// A team of threads takes each run, a pack of columns to a thread, as reduce.cuh describes.
 #include "cuda/reduce.cuh"
 
 namespace tso::cuda {

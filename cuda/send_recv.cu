@@ -1,4 +1,6 @@
-// Messages of one operand. Most of the work is Device::Reduce.
+// Messages of one operand. Device::Reduce does most of the work, and this file adds the gradient of
+// max and min. A team of threads takes each run, a pack of columns to a thread, as reduce.cuh
+// describes.
 #include "cc/engine/propagate.h"
 #include "cc/engine/send_recv.h"
 #include "cuda/reduce.cuh"

@@ -1,6 +1,6 @@
 // Attention for the usual heads: float32, as wide as 1, 2, 4 ... 32 packs, and with no data on the
-// edges but a bias. The threads of a head each load one pack of a link's rows, and sum their parts
-// of its dot products by shuffles. So a pass reads each row once.
+// edges but a bias. The threads of a head each load one pack of a message's rows, and sum their
+// parts of its dot products by shuffles. So a pass reads each row once.
 #pragma once
 
 #include "cc/core/attention.h"
@@ -94,12 +94,12 @@ struct HeadLane {
   }
 };
 
-// What one thread holds of a link. The compiler loads the run's own node only once.
+// What one thread holds of a message. The compiler loads the run's own node only once.
 template <int kDepth>
 struct HeadEntry {
   using DepthPack = Pack<float, kDepth>;
 
-  Link link;
+  EdgeMessage message;
   DepthPack query, key, attention;
   HeadPack value;
   float bias, keep;
@@ -111,8 +111,8 @@ struct HeadEntry {
     query = lane.Read<kDepth>(a.in.query, dst);
     // Without `attention` this reads something harmless, since only a plain load is done just once.
     attention = lane.Read<kDepth>(a.in.attention ? a.in.attention : a.in.key, 0);
-    bias = lane.ReadOr(a.in.bias, link.number, 0);
-    keep = lane.ReadOr(a.keep, link.number, 1);
+    bias = lane.ReadOr(a.in.bias, message.number, 0);
+    keep = lane.ReadOr(a.keep, message.number, 1);
   }
 
   __device__ float Score(const HeadLane& lane) const {
@@ -132,20 +132,20 @@ struct SharedAttendFold : SoftmaxFold<float, kHeadPack> {
   static constexpr int kBlocksPerSm = kDepth == 1 ? 3 : 2;
 
   AttentionArgs args;
-  LinksAtNodes links;
+  MessagesAtNodes messages;
 
   __device__ void Index(Entry& e, int64_t node, int64_t entry) const {
-    e.link = links.At(node, entry);
+    e.message = messages.At(node, entry);
   }
   __device__ void Load(Entry& e, int64_t node, int64_t col) const {
-    e.Load(HeadLane(args.attention, col), e.link.src, node);
+    e.Load(HeadLane(args.attention, col), e.message.src, node);
   }
   __device__ void Add(State& state, const Entry& e, int64_t, int64_t col) const {
     const HeadLane lane(args.attention, col);
     State own{e.value, e.Score(lane), 1};
-    if (!e.link.counts) return;
+    if (!e.message.counts) return;
     for (int i = 0; i < kHeadPack; ++i) own.values[i] *= e.keep;
-    lane.Write<1>({own.largest}, args.shares, e.link.number);
+    lane.Write<1>({own.largest}, args.shares, e.message.number);
     Merge(state, own);
   }
 };
@@ -155,7 +155,7 @@ struct SharedAttendFold : SoftmaxFold<float, kHeadPack> {
 template <int kDepth, bool kAtSrc>
 struct SharedBackFold : Stages {
   static constexpr int kPackSize = kHeadPack, kSecond = kAtSrc ? kHeadPack : kDepth;
-  static constexpr int kInFlight = kDepth == 1 ? 4 : 2;  // A deep link has two packs to load.
+  static constexpr int kInFlight = kDepth == 1 ? 4 : 2;  // A deep message has two packs to load.
   static constexpr int kBlocksPerSm = 2;
 
   struct State {
@@ -178,17 +178,17 @@ struct SharedBackFold : Stages {
   }
 
   __device__ void Index(Entry& e, int64_t node, int64_t entry) const {
-    e.link = pass.links.At(node, entry);
+    e.message = pass.messages.At(node, entry);
   }
 
   __device__ void Load(Entry& e, int64_t node, int64_t col) const {
     const HeadLane lane(pass.args.attention, col);
-    const uint32_t dst = kAtSrc ? e.link.dst : node;
+    const uint32_t dst = kAtSrc ? e.message.dst : node;
     e.grad = lane.Read<kHeadPack>(pass.args.grad, dst);
     e.log_sum = lane.Read<1>(pass.args.log_sums, dst)[0];
     e.total = lane.Read<1>(pass.totals, dst)[0];
-    e.Load(lane, kAtSrc ? node : e.link.src, dst);
-    e.share_grad = lane.ReadOr(pass.args.shares_grad, e.link.number, 0);
+    e.Load(lane, kAtSrc ? node : e.message.src, dst);
+    e.share_grad = lane.ReadOr(pass.args.shares_grad, e.message.number, 0);
   }
 
   __device__ void Add(State& state, const Entry& e, int64_t, int64_t col) const {
@@ -197,8 +197,8 @@ struct SharedBackFold : Stages {
     for (int i = 0; i < kHeadPack; ++i) dot = std::fma(e.grad[i], e.value[i], dot);
     const float share = std::exp(e.Score(lane) - FiniteShift(e.log_sum));
     const float score_grad = share * (e.keep * lane.Sum(dot) + e.share_grad - e.total);
-    if (!e.link.counts) return;
-    if (!kAtSrc) lane.Write<1>({score_grad}, pass.scores_grad, e.link.number);
+    if (!e.message.counts) return;
+    if (!kAtSrc) lane.Write<1>({score_grad}, pass.scores_grad, e.message.number);
     for (int i = 0; i < kDepth; ++i) {
       const float both = e.query[i] + e.key[i], slope = LeakySlopeAt(both);
       state.first[i] += score_grad * (lane.a.in.attention ? slope * e.attention[i]
@@ -229,11 +229,11 @@ inline void SharedAttendBack(Device& device, const AttentionPass& pass) {
   const AttentionTensors<void*>& grads = pass.args.grads;
   VisitDepth(a, [&](auto depth) {
     constexpr int kDepth = decltype(depth)::value;
-    if (pass.links.at_src) {
-      ReduceRuns(device, pass.links.runs, a.heads * a.width, SharedBackFold<kDepth, true>{{}, pass},
-                 StoreBothGrads{a, grads.key, grads.value});
+    if (pass.messages.at_src) {
+      ReduceRuns(device, pass.messages.runs, a.heads * a.width,
+                 SharedBackFold<kDepth, true>{{}, pass}, StoreBothGrads{a, grads.key, grads.value});
     } else {
-      ReduceRuns(device, pass.links.runs, a.heads * a.width,
+      ReduceRuns(device, pass.messages.runs, a.heads * a.width,
                  SharedBackFold<kDepth, false>{{}, pass},
                  StoreBothGrads{a, grads.query, pass.attention_parts});
     }

@@ -1,4 +1,5 @@
-// A thread casts the four elements that one Philox block serves.
+// Rounds values at random or to nearest. A thread casts the four elements that one Philox block
+// serves.
 #include "cc/core/stochastic_cast.h"
 #include "cuda/device.cuh"
 #include "cuda/packs.cuh"

@@ -18,7 +18,7 @@ BUILT_FILES = ("tf_sparse_ops/_kernels.so", "tf_sparse_ops/_tensorflow_version.t
 def requirements() -> list[str]:
     distribution = metadata.packages_distributions()["tensorflow"][0]  # Or tensorflow-cpu.
     major, minor, *_ = metadata.version(distribution).split(".")
-    return ["absl-py", "keras>=3.16,<3.17", "numpy", f"{distribution}=={major}.{minor}.*"]
+    return ["absl-py", "keras>=3.12,<3.17", "numpy", f"{distribution}=={major}.{minor}.*"]
 
 
 class PinTensorFlow(MetadataHookInterface):

@@ -9,6 +9,7 @@ py_library(
     ),
     data = glob([
         "**/*.json",
+        "**/*.npz",
         "saved/**",
     ]) + [
         "//:configure.sh",
@@ -39,6 +40,17 @@ pytest_test(
     files = TESTS,
     marked = "op and not native",
 ) for form, share in FORMS.items()]
+
+# `make test-claims` runs this.
+pytest_test(
+    name = "claims",
+    files = TESTS,
+    marked = "claim",
+    tags = [
+        "exclusive",
+        "manual",
+    ],
+)
 
 # `make test-all` adds the rest.
 

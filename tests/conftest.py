@@ -1,3 +1,4 @@
+import hashlib
 import os
 import zlib
 from pathlib import Path
@@ -34,11 +35,15 @@ def pytest_configure(config):
     forms.use(config.getoption("form"))
 
 
+def _hash(text):
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     # By name, so that a new test does not change which of the others run.
-    share, form = config.getoption("share"), config.getoption("form")
-    items[:] = [item for item in items if zlib.crc32(f"{form} {item.name}".encode()) % share == 0]
+    share, salt = config.getoption("share"), config.getoption("form") + os.getenv("TSO_SAMPLE", "")
+    items[:] = [item for item in items if _hash(f"{salt} {item.name}") % share == 0]
     # This process's part of a target that Bazel runs in shards.
     if status := os.environ.get("TEST_SHARD_STATUS_FILE"):
         Path(status).touch()

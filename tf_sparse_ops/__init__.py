@@ -1,24 +1,11 @@
 """Fast, exact sparse ops for recommenders, click models and graph networks in Keras 3."""
 
 from tf_sparse_ops import callbacks, data, layers, optimizers
-from tf_sparse_ops._src import compat as _compat
-from tf_sparse_ops._src import old_modules as _old_modules
+from tf_sparse_ops._src import public as _public
 from tf_sparse_ops._src.cast.functions import stochastic_cast, stochastic_cast_with_key
 from tf_sparse_ops._src.checkpoint import checkpoint
-from tf_sparse_ops._src.collection.layers.config import Feature, Table
-from tf_sparse_ops._src.dispatch import portable
-from tf_sparse_ops._src.embedding.embedding_bag import embedding_bag
-from tf_sparse_ops._src.embedding.hashed_bag import (
-    HashedBagDetails,
-    hashed_embedding_bag,
-    hashed_positions,
-)
-from tf_sparse_ops._src.embedding.quantized import (
-    dequantize_table,
-    quantize_table,
-    quantized_embedding_bag,
-)
-from tf_sparse_ops._src.export import export, export_portable
+from tf_sparse_ops._src.compat import tracing as _tracing
+from tf_sparse_ops._src.export.saved_model import export, export_portable
 from tf_sparse_ops._src.graph.attention import graph_attention
 from tf_sparse_ops._src.graph.degrees import gcn_weights
 from tf_sparse_ops._src.graph.edge_softmax import edge_softmax
@@ -34,6 +21,19 @@ from tf_sparse_ops._src.ranking.functions import (
     make_rank_offset,
     rank_attention,
 )
+from tf_sparse_ops._src.tables.config import Feature, Table
+from tf_sparse_ops._src.tables.embedding_bag import embedding_bag
+from tf_sparse_ops._src.tables.hashed_bag import (
+    HashedBagDetails,
+    hashed_embedding_bag,
+    hashed_positions,
+)
+from tf_sparse_ops._src.tables.quantized import (
+    dequantize_table,
+    quantize_table,
+    quantized_embedding_bag,
+)
+from tf_sparse_ops._src.target import portable
 
 __version__ = "0.3.0.dev0"
 
@@ -77,5 +77,5 @@ __all__ = [
     "stochastic_cast_with_key",
 ]
 
-_old_modules.alias(__name__)
-_compat.keep_from_autograph(__name__)
+_tracing.keep_from_autograph(__name__)
+_public.claim_classes(__name__)

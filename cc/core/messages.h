@@ -53,7 +53,7 @@ struct SendUvArgs {
 };
 
 // The edges into each node, by their senders and by their own numbers.
-struct Inbox {
+struct InEdges {
   Runs runs;
   const uint32_t* senders;
   const uint32_t* edges;

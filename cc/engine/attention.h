@@ -8,33 +8,34 @@ namespace tso::engine {
 
 // Checks one end's groups. As with EmptyIfForged, only the loops are left of forged ones.
 template <class Device>
-LinksAtNodes LinksAt(Device& device, const Attention& a, bool at_src) {
-  const Inbox inbox = GivenInbox(device, at_src ? a.edges.Reversed() : a.edges, /*numbered=*/true);
-  const Runs given = inbox.runs;
-  const uint32_t loops = a.NumLinks() - a.edges.size();
+MessagesAtNodes MessagesAt(Device& device, const Attention& a, bool at_src) {
+  const InEdges in_edges =
+      GivenInEdges(device, at_src ? a.edges.Reversed() : a.edges, /*numbered=*/true);
+  const Runs given = in_edges.runs;
+  const uint32_t loops = a.NumMessages() - a.edges.size();
   const auto failed = device.Failed();
   const uint32_t* starts =
       Tabulate<uint32_t>(device, given.count + 1, [=] TSO_ON_DEVICE(int64_t node) {
         return (failed() ? 0 : given.starts[node]) + Min<int64_t>(node, loops);
       });
-  return {{starts, given.count, a.NumLinks()},
-          inbox.senders,
-          inbox.edges,
+  return {{starts, given.count, a.NumMessages()},
+          in_edges.senders,
+          in_edges.edges,
           at_src,
           uint32_t(a.edges.size()),
           loops,
           a.self_loops};
 }
 
-// The two ends of a link, from its number.
-struct LinkEnds {
+// The two ends of a message, from its number.
+struct MessageEnds {
   Indices src, dst;
 
-  TSO_HOST_DEVICE int64_t Src(int64_t link) const {
-    return link < src.size ? src[link] : link - src.size;
+  TSO_HOST_DEVICE int64_t Src(int64_t message) const {
+    return message < src.size ? src[message] : message - src.size;
   }
-  TSO_HOST_DEVICE int64_t Dst(int64_t link) const {
-    return link < dst.size ? dst[link] : link - dst.size;
+  TSO_HOST_DEVICE int64_t Dst(int64_t message) const {
+    return message < dst.size ? dst[message] : message - dst.size;
   }
 };
 
@@ -47,19 +48,20 @@ void Fill(Device& device, void* array, int64_t size, A value) {
 template <class A, class Device>
 void AttentionOf(Device& device, const AttentionArgs& args) {
   const Attention& a = args.attention;
-  const LinksAtNodes links = LinksAt(device, a, /*at_src=*/false);
+  const MessagesAtNodes messages = MessagesAt(device, a, /*at_src=*/false);
   const Endpoints to = args.shares ? InBounds(device, a.edges.to) : a.edges.to;
-  Fill(device, args.shares, a.NumLinks() * a.heads, -A(INFINITY));
-  Attend(device, args, links);
+  Fill(device, args.shares, a.NumMessages() * a.heads, -A(INFINITY));
+  Attend(device, args, messages);
 
   A* shares = static_cast<A*>(args.shares);
   const A* log_sums = static_cast<const A*>(args.log_sums);
-  const LinkEnds ends{a.edges.from.index, to.index};
+  const MessageEnds ends{a.edges.from.index, to.index};
   const int64_t heads = a.heads;
-  device.ForEachCell(shares ? a.NumLinks() : 0, heads, [=] TSO_ON_DEVICE(int64_t link, int64_t h) {
-    A& share = shares[link * heads + h];
-    share = std::exp(share - FiniteShift(log_sums[ends.Dst(link) * heads + h]));
-  });
+  device.ForEachCell(
+      shares ? a.NumMessages() : 0, heads, [=] TSO_ON_DEVICE(int64_t message, int64_t h) {
+        A& share = shares[message * heads + h];
+        share = std::exp(share - FiniteShift(log_sums[ends.Dst(message) * heads + h]));
+      });
 }
 
 template <class Device>
@@ -71,19 +73,20 @@ void Run(Device& device, const AttentionArgs& args) {
 template <class A, class Device>
 void EdgeDataGrads(Device& device, const AttentionPass& pass, const Edges& edges) {
   const Attention a = pass.args.attention;
-  const LinkEnds ends{edges.from.index, edges.to.index};
+  const MessageEnds ends{edges.from.index, edges.to.index};
   const auto *scores_grad = static_cast<const A*>(pass.scores_grad),
              *weights = static_cast<const A*>(pass.weights);
   const auto* grad = static_cast<const A*>(pass.args.grad);
   A* of_keys = static_cast<A*>(pass.args.grads.edge_key);
   A* of_values = static_cast<A*>(pass.args.grads.edge_value);
-  const int64_t slices = a.NumLinks() * a.heads;
+  const int64_t slices = a.NumMessages() * a.heads;
   device.ForEachCell(of_keys ? slices : 0, a.depth, [=] TSO_ON_DEVICE(int64_t slice, int64_t c) {
-    const int64_t link = slice / a.heads, h = slice % a.heads, cell = slice * a.depth + c;
-    A slope = static_cast<const A*>(a.in.query)[(ends.Dst(link) * a.heads + h) * a.depth + c];
+    const int64_t message = slice / a.heads, h = slice % a.heads, cell = slice * a.depth + c;
+    A slope = static_cast<const A*>(a.in.query)[(ends.Dst(message) * a.heads + h) * a.depth + c];
     if (const A* attention = static_cast<const A*>(a.in.attention)) {
-      const A key = static_cast<const A*>(a.in.key)[(ends.Src(link) * a.heads + h) * a.depth + c] +
-                    static_cast<const A*>(a.in.edge_key)[cell];
+      const A key =
+          static_cast<const A*>(a.in.key)[(ends.Src(message) * a.heads + h) * a.depth + c] +
+          static_cast<const A*>(a.in.edge_key)[cell];
       slope = attention[h * a.depth + c] * LeakySlopeAt(slope + key);
     }
     of_keys[cell] = scores_grad[slice] * slope;
@@ -98,11 +101,11 @@ template <class A, class Device>
 void AttentionGradOf(Device& device, const AttentionGradArgs& args) {
   const Attention& a = args.attention;
   const AttentionTensors<void*>& grads = args.grads;
-  const LinksAtNodes at_dst = LinksAt(device, a, /*at_src=*/false),
-                     at_src = LinksAt(device, a, /*at_src=*/true);
+  const MessagesAtNodes at_dst = MessagesAt(device, a, /*at_src=*/false),
+                        at_src = MessagesAt(device, a, /*at_src=*/true);
   const Edges edges = grads.edge_key || grads.edge_value ? InBounds(device, a.edges) : a.edges;
 
-  const int64_t num_dst = a.edges.to.num_nodes, slices = a.NumLinks() * a.heads, width = a.width;
+  const int64_t num_dst = a.edges.to.num_nodes, slices = a.NumMessages() * a.heads, width = a.width;
   const auto *out = static_cast<const A*>(args.out), *grad = static_cast<const A*>(args.grad);
   const auto* shares_totals = static_cast<const A*>(args.shares_totals);
   const A* totals = Tabulate<A>(device, num_dst * a.heads, [=] TSO_ON_DEVICE(int64_t slice) {

@@ -87,7 +87,7 @@ Runs GivenRuns(Device& device, const Endpoints& end) {
 
 // A Graph's lists of the edges into each node, with their checks queued.
 template <class Device>
-Inbox GivenInbox(Device& device, const Edges& edges, bool numbered) {
+InEdges GivenInEdges(Device& device, const Edges& edges, bool numbered) {
   const EdgeLists& lists = edges.to.lists;
   const Runs runs = GivenRuns(device, edges.to);
   RequireInRange(device, "graph.neighbours", lists.neighbours, 0, edges.from.num_nodes);
@@ -96,7 +96,7 @@ Inbox GivenInbox(Device& device, const Edges& edges, bool numbered) {
 }
 
 template <class Device>
-Inbox GroupCheckedEdges(Device& device, const Edges& edges, bool numbered = false) {
+InEdges GroupCheckedEdges(Device& device, const Edges& edges, bool numbered = false) {
   const Indices senders = edges.from.index;
   const Groups groups =
       device.Group(edges.to.index, edges.to.num_nodes, numbered ? Indices{} : senders);
@@ -111,9 +111,9 @@ Inbox GroupCheckedEdges(Device& device, const Edges& edges, bool numbered = fals
 // Checks the edges, and lists those into each node in their order. The edges' own numbers cost a
 // little more, so they are null unless `numbered`.
 template <class Device>
-Inbox GroupByReceiver(Device& device, const Edges& edges, bool numbered = false) {
+InEdges GroupByReceiver(Device& device, const Edges& edges, bool numbered = false) {
   if (edges.to.grouped()) {
-    const Inbox given = GivenInbox(device, edges, numbered);
+    const InEdges given = GivenInEdges(device, edges, numbered);
     return {EmptyIfForged(device, given.runs), given.senders, given.edges};
   }
   CheckEdges(device, edges);

@@ -7,15 +7,15 @@ namespace tso::engine {
 
 template <class Device>
 void Run(Device& device, const SendUeRecvArgs& args) {
-  const Inbox inbox =
+  const InEdges in_edges =
       GroupByReceiver(device, args.reversed ? args.edges.Reversed() : args.edges, true);
   const bool y_is_like_out = args.y.dtype == args.out.dtype && args.y.cols == args.out.cols;
   if (!args.winners.given && args.op == MessageOp::kLeft) {
-    device.Reduce({inbox.runs, inbox.senders, args.x}, args.reduction, args.out);
+    device.Reduce({in_edges.runs, in_edges.senders, args.x}, args.reduction, args.out);
   } else if (!args.winners.given && args.op == MessageOp::kRight && y_is_like_out) {
-    device.Reduce({inbox.runs, inbox.edges, args.y}, args.reduction, args.out);
+    device.Reduce({in_edges.runs, in_edges.edges, args.y}, args.reduction, args.out);
   } else if (args.out.size() > 0) {
-    ReduceMessages(device, inbox, args);
+    ReduceMessages(device, in_edges, args);
   }
 }
 

@@ -15,9 +15,9 @@ struct NodeScale {
 };
 
 template <class A, class Device>
-const NodeScale<A>* NodeScales(Device& device, const Inbox& inbox, bool self_loops) {
-  const Runs runs = inbox.runs;
-  const uint32_t* senders = inbox.senders;
+const NodeScale<A>* NodeScales(Device& device, const InEdges& in_edges, bool self_loops) {
+  const Runs runs = in_edges.runs;
+  const uint32_t* senders = in_edges.senders;
   return Tabulate<NodeScale<A>>(device, runs.count, [=] TSO_ON_DEVICE(int64_t node) {
     int32_t extra = self_loops;
     const int64_t end = self_loops ? runs.starts[node + 1] : 0;
@@ -42,11 +42,11 @@ void SumAndScale(Device& device, const Gather& scaled, const NodeScale<A>* nodes
 
 template <class A, class Device>
 void Propagate(Device& device, const PropagateArgs& args) {
-  const Inbox incoming = GroupByReceiver(device, args.edges);
+  const InEdges incoming = GroupByReceiver(device, args.edges);
   const bool are_checked = !args.edges.from.grouped() && !args.edges.to.grouped();
-  const Inbox inbox = !args.transposed ? incoming
-                      : are_checked    ? GroupCheckedEdges(device, args.edges.Reversed())
-                                       : GroupByReceiver(device, args.edges.Reversed());
+  const InEdges in_edges = !args.transposed ? incoming
+                           : are_checked    ? GroupCheckedEdges(device, args.edges.Reversed())
+                                            : GroupByReceiver(device, args.edges.Reversed());
   const NodeScale<A>* nodes = NodeScales<A>(device, incoming, args.self_loops);
   const int64_t rows = args.x.rows, cols = args.x.cols;
   const A* x = args.x.Row<A>(0);
@@ -54,7 +54,7 @@ void Propagate(Device& device, const PropagateArgs& args) {
   device.ForEachCell(rows, cols, [=] TSO_ON_DEVICE(int64_t node, int64_t col) {
     scaled[node * cols + col] = nodes[node].scale * x[node * cols + col];
   });
-  SumAndScale(device, Gather{inbox.runs, inbox.senders, MatrixOf(scaled, rows, cols)}, nodes,
+  SumAndScale(device, Gather{in_edges.runs, in_edges.senders, MatrixOf(scaled, rows, cols)}, nodes,
               args.out);
 }
 

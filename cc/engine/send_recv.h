@@ -8,11 +8,11 @@ namespace tso::engine {
 
 template <class Device>
 void Run(Device& device, const SendRecvArgs& args) {
-  const Inbox inbox = GroupByReceiver(device, args.edges);
-  device.Reduce({inbox.runs, inbox.senders, args.x}, args.reduction, args.out);
+  const InEdges in_edges = GroupByReceiver(device, args.edges);
+  device.Reduce({in_edges.runs, in_edges.senders, args.x}, args.reduction, args.out);
   if (int32_t* counts = args.counts) {
-    device.ForEach(inbox.runs.count,
-                   [=] TSO_ON_DEVICE(int64_t node) { counts[node] = inbox.runs.Length(node); });
+    device.ForEach(in_edges.runs.count,
+                   [=] TSO_ON_DEVICE(int64_t node) { counts[node] = in_edges.runs.Length(node); });
   }
 }
 
@@ -51,15 +51,15 @@ void Run(Device& device, const SendSharesArgs& args) {
   } else if (args.edges.to.grouped()) {
     RequireNodes(device, args.edges.from);
   }
-  const Inbox inbox = GroupByReceiver(device, args.edges);
+  const InEdges in_edges = GroupByReceiver(device, args.edges);
   if (!args.edges.from.grouped()) device.Confirm();
-  Gather gather{inbox.runs, inbox.senders, args.x};
+  Gather gather{in_edges.runs, in_edges.senders, args.x};
   const Endpoints& from = args.edges.from;
   if (from.grouped() && args.x.dtype == DType::kFloat32 && args.x.size() < 8 * from.index.size) {
     gather.table = DividedAmongEdges(device, args.x, Words(from.lists.starts));
   } else {
     VisitFloat(args.x.dtype, [&](auto element) {
-      gather.weights = EdgeShares<Accum<decltype(element)>>(device, from, inbox.senders);
+      gather.weights = EdgeShares<Accum<decltype(element)>>(device, from, in_edges.senders);
     });
   }
   device.Reduce(gather, Reduction::kSum, args.out);
@@ -67,9 +67,9 @@ void Run(Device& device, const SendSharesArgs& args) {
 
 template <class Device>
 void Run(Device& device, const SendMatchingArgs& args) {
-  const Inbox inbox = GroupByReceiver(device, args.edges);
-  SumMatching(device, {inbox.runs, inbox.senders, args.x}, args.sender_keys, args.receiver_keys,
-              args.out);
+  const InEdges in_edges = GroupByReceiver(device, args.edges);
+  SumMatching(device, {in_edges.runs, in_edges.senders, args.x}, args.sender_keys,
+              args.receiver_keys, args.out);
 }
 
 }  // namespace tso::engine

@@ -1,3 +1,5 @@
+// The OpKernels of the dense layer of the convolutions and its gradient. They check shapes and
+// allocate outputs, and leave the work and its threads to the device's back end.
 #include "cc/core/affine.h"
 
 #include "cc/kernels/kernel.h"

@@ -1,3 +1,5 @@
+// The OpKernels of the optimizers' steps. They check shapes and allocate outputs, and leave the
+// work and its threads to the device's back end.
 #include "cc/kernels/updates.h"
 
 namespace tso::kernels {

@@ -1,3 +1,5 @@
+// The OpKernels of graph attention and its gradient. They check shapes and allocate outputs, and
+// leave the work and its threads to the device's back end.
 #include "cc/core/attention.h"
 
 #include "cc/kernels/edges.h"
@@ -26,8 +28,8 @@ class AttentionKernel : public Kernel {
     Check(a.edges.from.grouped() && a.edges.to.grouped(), "attention needs the groups of a Graph");
     Check(!self_loops_ || num_dst <= num_src, "self loops need a source for each of the ", num_dst,
           " destinations, but there are ", num_src);
-    const int64_t links = a.NumLinks();
-    CheckLimit("the number of edges and loops", links);
+    const int64_t messages = a.NumMessages();
+    CheckLimit("the number of edges and loops", messages);
     const auto optional = [&](const char* name, absl::Span<const int64_t> shape) -> const void* {
       const Tensor* given = call.OptionalInput(name);
       return given ? CheckShape(name, *given, ShapeOf(shape)).data() : nullptr;
@@ -36,10 +38,10 @@ class AttentionKernel : public Kernel {
             CheckShape("key", call.Input("key"), ShapeOf({num_src, heads, depth})).data(),
             CheckShape("value", value, ShapeOf({num_src, heads, width})).data(),
             optional("attention", {heads, depth}),
-            optional("bias", {links, heads}),
-            optional("edge_key", {links, heads, depth}),
-            optional("edge_value", {links, heads, width})};
-    a.keep = optional("keep", {links, heads});
+            optional("bias", {messages, heads}),
+            optional("edge_key", {messages, heads, depth}),
+            optional("edge_value", {messages, heads, width})};
+    a.keep = optional("keep", {messages, heads});
     return a;
   }
 
@@ -58,7 +60,7 @@ class GraphAttention : public AttentionKernel {
     const int64_t nodes = a.edges.to.num_nodes;
     void* out = call.Output(0, {nodes, a.heads, a.width}).data();
     void* log_sums = call.Output(1, {nodes, a.heads}).data();
-    void* shares = call.Output(2, {with_shares_ ? a.NumLinks() : 0, a.heads}).data();
+    void* shares = call.Output(2, {with_shares_ ? a.NumMessages() : 0, a.heads}).data();
     call.backend().Run(AttentionArgs{a, out, log_sums, with_shares_ ? shares : nullptr});
   }
 
@@ -77,7 +79,7 @@ class GraphAttentionGrad : public AttentionKernel {
                            CheckShape("grad", call.Input("grad"), like_out).data()};
     if (const tensorflow::OpInputList of_shares = call.InputList("of_shares"); of_shares.size()) {
       CheckCount("of_shares", of_shares.size(), 2);
-      args.shares_grad = CheckShape("of_shares", of_shares[0], {a.NumLinks(), a.heads}).data();
+      args.shares_grad = CheckShape("of_shares", of_shares[0], {a.NumMessages(), a.heads}).data();
       args.shares_totals = CheckShape("of_shares", of_shares[1], per_head).data();
     }
     int next = 0;

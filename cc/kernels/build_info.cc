@@ -1,4 +1,5 @@
 // What Python asks the library directly, through ctypes.
+#include "cc/core/fast_paths.h"
 #include "cc/core/limits.h"
 #include "cc/cpu/simd/instruction_set.h"
 
@@ -20,6 +21,12 @@ extern "C" {
 #else
   return nullptr;
 #endif
+}
+
+[[gnu::visibility("default")]] const char* tso_fast_paths() { return tso::kFastPathNames; }
+
+[[gnu::visibility("default")]] void tso_turn_fast_paths_off(uint32_t bits) {
+  tso::fast_paths_off = bits;
 }
 
 [[gnu::visibility("default")]] extern const int64_t tso_limits[] = {

@@ -1,3 +1,4 @@
+// Turns an op's tensors into plain views, with checks whose errors name the input.
 #include "cc/kernels/call.h"
 
 #include "absl/strings/str_join.h"

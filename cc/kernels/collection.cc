@@ -1,3 +1,5 @@
+// The OpKernels of a collection's lookups, their checks, their gradient and the fused step. They
+// check shapes and allocate outputs, and leave the work and its threads to the device's back end.
 #include "cc/kernels/features.h"
 #include "cc/kernels/updates.h"
 

@@ -1,9 +1,11 @@
+// Makes the back end for an op's device, on TensorFlow's own threads or stream.
 #include "cc/kernels/devices.h"
 
 #include <atomic>
 #include <future>
 #include <thread>
 
+#include "cc/core/fast_paths.h"
 #include "cc/cpu/backend.h"
 #include "cc/cpu/runtime/pages.h"
 #include "cuda/backend.h"
@@ -69,11 +71,13 @@ bool OnGpu(tensorflow::OpKernelContext* context) {
 }  // namespace
 
 void PrepareToFill(tensorflow::OpKernelContext* context, const tensorflow::Tensor& fresh) {
-  if (!OnGpu(context)) cpu::AskForHugePages(fresh.data(), fresh.TotalBytes());
+  if (!OnGpu(context) && IsOn(FastPath::kHugePages))
+    cpu::AskForHugePages(fresh.data(), fresh.TotalBytes());
 }
 
 void PrepareForRandomReads(tensorflow::OpKernelContext* context, const tensorflow::Tensor& table) {
-  if (!OnGpu(context)) cpu::MoveToHugePages(table.data(), table.TotalBytes());
+  if (!OnGpu(context) && IsOn(FastPath::kHugePages))
+    cpu::MoveToHugePages(table.data(), table.TotalBytes());
 }
 
 std::unique_ptr<Backend> MakeBackend(tensorflow::OpKernelContext* context,

@@ -1,3 +1,5 @@
+// The OpKernels of the softmax over edges and its gradient. They check shapes and allocate outputs,
+// and leave the work and its threads to the device's back end.
 #include "cc/core/edge_softmax.h"
 #include "cc/kernels/edges.h"
 

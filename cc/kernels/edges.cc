@@ -1,3 +1,4 @@
+// Reads the edges that every graph op takes, and has the OpKernel that groups them into a Graph.
 #include "cc/kernels/edges.h"
 
 namespace tso::kernels {

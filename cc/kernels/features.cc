@@ -1,3 +1,4 @@
+// Checks the attributes and shapes of a collection's features, and describes them to a back end.
 #include "cc/kernels/features.h"
 
 #include "cc/kernels/bags.h"

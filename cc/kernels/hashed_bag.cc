@@ -1,3 +1,5 @@
+// The OpKernels of hashed and plain bags, their gradients and their details. They check shapes and
+// allocate outputs, and leave the work and its threads to the device's back end.
 #include "cc/kernels/bags.h"
 #include "cc/kernels/variables.h"
 

@@ -1,3 +1,6 @@
+// The OpKernels of dynamic tables, which find, admit and evict ids under their variables' locks.
+// They check shapes and allocate outputs, and leave the work and its threads to the device's back
+// end.
 #include "cc/core/id_map.h"
 
 #include "cc/kernels/kernel.h"

@@ -1,3 +1,4 @@
+// Runs a kernel, and turns what it throws into TensorFlow's status.
 #include "cc/kernels/kernel.h"
 
 namespace tso::kernels {

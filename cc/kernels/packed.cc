@@ -1,3 +1,5 @@
+// The OpKernels of packing rows and pooling packed ones. They check shapes and allocate outputs,
+// and leave the work and its threads to the device's back end.
 #include "cc/core/packed.h"
 
 #include "cc/kernels/bags.h"

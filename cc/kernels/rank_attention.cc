@@ -1,3 +1,5 @@
+// The OpKernels of rank attention, its gradients and its table. They check shapes and allocate
+// outputs, and leave the work and its threads to the device's back end.
 #include "cc/core/rank_attention.h"
 
 #include "cc/kernels/kernel.h"

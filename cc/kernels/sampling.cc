@@ -1,3 +1,5 @@
+// The OpKernels of sampling a graph, on the CPU only. They check shapes and allocate outputs, and
+// leave the work and its threads to the device's back end.
 #include "cc/core/sampling.h"
 
 #include "cc/kernels/edges.h"

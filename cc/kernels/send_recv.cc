@@ -1,3 +1,5 @@
+// The OpKernels of messages of one operand and their gradients. They check shapes and allocate
+// outputs, and leave the work and its threads to the device's back end.
 #include "cc/core/send_recv.h"
 #include "cc/kernels/edges.h"
 

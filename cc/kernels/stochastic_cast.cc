@@ -1,3 +1,5 @@
+// The OpKernels of the two casts. They check shapes and allocate outputs, and leave the work and
+// its threads to the device's back end.
 #include "cc/core/stochastic_cast.h"
 #include "cc/kernels/kernel.h"
 

@@ -1,3 +1,5 @@
+// The OpKernels of the products by an edge's type and their gradient. They check shapes and
+// allocate outputs, and leave the work and its threads to the device's back end.
 #include "cc/core/block_products.h"
 #include "cc/kernels/edges.h"
 

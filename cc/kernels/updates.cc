@@ -1,3 +1,4 @@
+// Checks the rule, the settings and the variables of an optimizer's step.
 #include "cc/kernels/updates.h"
 
 namespace tso::kernels {

@@ -1,3 +1,4 @@
+// Looks resource variables up and locks them, so that they can be used in place.
 #include "cc/kernels/variables.h"
 
 #include <map>

@@ -2,7 +2,6 @@
 
 namespace tso::ops {
 
-// The sum of each `x [rows, F]` times its `kernel [F, units]`, and of a `bias` if there is one.
 REGISTER_OP("Tso>Affine")
     .Input("x: N * float")
     .Input("kernel: N * float")
@@ -19,7 +18,13 @@ REGISTER_OP("Tso>Affine")
       TF_RETURN_IF_ERROR(c->WithRank(c->input(count), 2, &kernel));
       c->set_output(0, c->Matrix(c->Dim(x, 0), c->Dim(kernel, 1)));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+A dense layer on several inputs at once.
+
+The output is the sum of each `x [rows, F]` times its `kernel [F, units]`, and of a `bias` if there
+is one. With `relu`, negative values become 0.
+)doc");
 
 REGISTER_OP("Tso>AffineGrad")
     .Input("x: N * float")
@@ -37,6 +42,12 @@ REGISTER_OP("Tso>AffineGrad")
       }
       c->set_output(count, c->Vector(c->Dim(grad, 1)));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+The gradients of Tso>Affine's kernels and bias.
+
+Each kernel's is its `x` transposed, times `grad`. That of the bias is the sum of the rows of
+`grad`.
+)doc");
 
 }  // namespace tso::ops

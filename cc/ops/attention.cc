@@ -18,7 +18,6 @@ namespace {
       .TSO_EDGES.Attr("self_loops: bool") \
       .Attr("T: {float, double}")
 
-// `shares` has no rows unless they are asked for.
 REGISTER_OP("Tso>GraphAttention")
     .TSO_ATTENTION.Attr("with_shares: bool")
     .Output("output: T")
@@ -33,9 +32,14 @@ REGISTER_OP("Tso>GraphAttention")
       c->set_output(1, c->Matrix(nodes, heads));
       c->set_output(2, c->Matrix(c->UnknownDim(), heads));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+Gives each node a sum of its neighbours' values, weighted by a softmax of their scores.
 
-// `of_shares` is none, or the gradient of `shares` and its weighted sum at each destination.
+Nothing wider than the heads is kept for an edge. `log_sums` is the log-sum-exp of each node's
+scores. `shares` holds the softmax for each message, and has no rows unless `with_shares` is set.
+)doc");
+
 REGISTER_OP("Tso>GraphAttentionGrad")
     .TSO_ATTENTION.Input("output: T")
     .Input("log_sums: T")
@@ -51,7 +55,12 @@ REGISTER_OP("Tso>GraphAttentionGrad")
     .SetShapeFn([](InferenceContext* c) {
       for (int i = 0; i < c->num_outputs(); ++i) c->set_output(i, c->input(i));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+The gradients of Tso>GraphAttention, for which it works the scores out again.
+
+`of_shares` is empty, or holds the gradient of `shares` and its weighted sum at each destination.
+)doc");
 
 }  // namespace
 }  // namespace tso::ops

@@ -122,9 +122,6 @@ absl::Status FeatureRowsShape(InferenceContext* c) {
   return c->set_output("offsets", offsets);
 }
 
-// `tables` are the shards of each table in turn. `vectors` has a tensor for each feature, or with
-// `concat` one for all. Without `concat`, each feature of combiner "single" has a mask. Unless
-// `bits` is 0, the tables are packed.
 REGISTER_OP("Tso>LookupFeatures")
     .Input("tables: num_shards * resource")
     .TSO_FEATURES.Output("vectors: num_vectors * Tvectors")
@@ -137,9 +134,15 @@ REGISTER_OP("Tso>LookupFeatures")
     .Attr("num_masks: int >= 0")
     .Attr("num_max: int >= 0")
     .Attr("bits: int = 0")
-    .SetShapeFn(LookupFeaturesShape);
+    .SetShapeFn(LookupFeaturesShape)
+    .Doc(R"doc(
+Looks up and pools the bags of many features in many tables.
 
-// The gradient of each shard, with its rows unique and in order. A frozen table's has none.
+`tables` are the shards of each table in turn, and are packed unless `bits` is 0. `vectors` has a
+tensor for each feature, or with `concat` one for all. Without `concat`, each feature of combiner
+"single" has a mask. Each feature of combiner "max" has its `max_indices`.
+)doc");
+
 REGISTER_OP("Tso>LookupFeaturesGrad")
     .Input("grads: num_vectors * Tvectors")
     .Input("max_indices: num_max * int64")
@@ -151,9 +154,13 @@ REGISTER_OP("Tso>LookupFeaturesGrad")
     .Attr("num_shards: int >= 1")
     .Attr("num_vectors: int >= 1")
     .Attr("num_max: int >= 0")
-    .SetShapeFn(FeaturesGradShape);
+    .SetShapeFn(FeaturesGradShape)
+    .Doc(R"doc(
+The gradient of each shard that Tso>LookupFeatures read.
 
-// Tso>LookupFeaturesGrad and Tso>ApplyRows in one pass. `var` has the shards that are not frozen.
+Its rows are unique and in order. That of a frozen table has none.
+)doc");
+
 REGISTER_OP("Tso>StepFeatures")
     .Input("var: N * resource")
     .Input("slots: M * resource")
@@ -165,19 +172,32 @@ REGISTER_OP("Tso>StepFeatures")
     .Attr("num_shards: int >= 1")
     .Attr("num_vectors: int >= 1")
     .Attr("num_max: int >= 0")
-    .SetShapeFn(tensorflow::shape_inference::NoOutputs);
+    .SetShapeFn(tensorflow::shape_inference::NoOutputs)
+    .Doc(R"doc(
+Tso>LookupFeaturesGrad and Tso>ApplyRows in one pass, with the same bits.
 
-// It is stateful, or a graph's optimizer would drop it.
+The gradient is never written out. `var` has the shards that are not frozen.
+)doc");
+
 REGISTER_OP("Tso>CheckFeatures")
     .TSO_FEATURES.SetIsStateful()
-    .SetShapeFn(tensorflow::shape_inference::NoOutputs);
+    .SetShapeFn(tensorflow::shape_inference::NoOutputs)
+    .Doc(R"doc(
+Raises whatever Tso>LookupFeatures would raise for these features, and reads no table.
 
-// Each feature as the arguments of a plain bag whose padding is -1.
+It is stateful, or a graph's optimizer would drop it.
+)doc");
+
 REGISTER_OP("Tso>FeatureRows")
     .TSO_FEATURES.Output("rows: num_features * int64")
     .Output("offsets: num_features * int64")
     .Attr("num_features: int >= 1")
-    .SetShapeFn(FeatureRowsShape);
+    .SetShapeFn(FeatureRowsShape)
+    .Doc(R"doc(
+Gives each feature as the arguments of a plain bag whose padding is -1.
+
+That is the row of each id, and where each bag starts.
+)doc");
 
 }  // namespace
 }  // namespace tso::ops

@@ -3,8 +3,6 @@
 namespace tso::ops {
 namespace {
 
-// For each end: its index; where each node's edges start; and in that order, the edges' numbers
-// and their other ends.
 REGISTER_OP("Tso>GroupEdges")
     .Input("src_index: Tsrc")
     .Input("dst_index: Tdst")
@@ -31,7 +29,13 @@ REGISTER_OP("Tso>GroupEdges")
         c->set_output(4 * end + 1, c->Vector(starts));
       }
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+Checks edges, and sorts them stably by each of their two ends.
+
+For each end it gives the index, where each node's edges start, and in that order the edges' numbers
+and their other ends. These are the arrays of a `Graph`.
+)doc");
 
 }  // namespace
 }  // namespace tso::ops

@@ -25,9 +25,13 @@ absl::Status RowsLikeIds(InferenceContext* c) {
 REGISTER_OP("Tso>FindIds")
     .Input("owners: N * resource")
     .Input("index: N * resource")
-    .TSO_MAPPED_IDS.SetShapeFn(RowsLikeIds);
+    .TSO_MAPPED_IDS.SetShapeFn(RowsLikeIds)
+    .Doc(R"doc(
+Gives the row of each id in its dynamic table, and changes nothing.
 
-// Only the maps whose `admit_after` is above 1 have `counters`.
+An id that has no row gets a shared one, or -1 if the table has none. Padding gets -1.
+)doc");
+
 REGISTER_OP("Tso>AdmitIds")
     .Input("owners: N * resource")
     .Input("index: N * resource")
@@ -42,7 +46,13 @@ REGISTER_OP("Tso>AdmitIds")
       TF_RETURN_IF_ERROR(c->GetAttr("N", &maps));
       c->set_output(c->num_outputs() - 1, c->Vector(maps));
       return RowsLikeIds(c);
-    });
+    })
+    .Doc(R"doc(
+Counts the ids, gives a row to those that have earned one, and then does as Tso>FindIds.
+
+Only the maps whose `admit_after` is above 1 have `counters`. With `is_training`, each map's clock
+moves on. `newly_refuse` says for each map whether this is the first call that it had no room for.
+)doc");
 
 REGISTER_OP("Tso>EvictIds")
     .Input("owners: resource")
@@ -53,7 +63,12 @@ REGISTER_OP("Tso>EvictIds")
     .SetShapeFn([](InferenceContext* c) {
       c->set_output(0, c->Vector(c->UnknownDim()));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+Frees the rows of a dynamic table that none of its last `unseen_for` training calls read.
+
+It rebuilds the index, and gives the freed rows in order.
+)doc");
 
 }  // namespace
 }  // namespace tso::ops

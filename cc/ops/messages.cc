@@ -13,8 +13,6 @@ namespace {
       .Attr("message_op: {'add', 'sub', 'mul', 'div', 'left', 'right'}") \
       .Attr("winners_op: {'add', 'sub', 'mul', 'div', 'left', 'right'} = 'add'")
 
-// Reduces `x[src] message_op y[edge]` at dst, or when reversed `x[dst] message_op y[edge]` at src.
-// Only the gradient reads `split_ties`.
 REGISTER_OP("Tso>SendUeRecv")
     .Input("x: Tnode")
     .Input("out_size: int64")
@@ -23,9 +21,14 @@ REGISTER_OP("Tso>SendUeRecv")
     .Attr("reduce_op: {'sum', 'mean', 'max', 'min'} = 'sum'")
     .Attr("reversed: bool = false")
     .Attr("split_ties: bool = false")
-    .SetShapeFn([](InferenceContext* c) { return ReducedShape(c); });
+    .SetShapeFn([](InferenceContext* c) { return ReducedShape(c); })
+    .Doc(R"doc(
+Reduces messages that are made of a node's and an edge's data.
 
-// `x[src] message_op y[dst]`, summed over each span.
+It reduces `x[src] message_op y[edge]` at dst, or when reversed `x[dst] message_op y[edge]` at src.
+Only the gradient reads `split_ties`.
+)doc");
+
 REGISTER_OP("Tso>SendUv")
     .Input("x: Tnode")
     .Input("y: Tnode")
@@ -36,7 +39,10 @@ REGISTER_OP("Tso>SendUv")
       TF_RETURN_IF_ERROR(c->WithRank(c->input(2), 1, &src));
       c->set_output(0, c->Matrix(c->Dim(src, 0), c->Dim(x, 1)));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+Gives each edge `x[src] message_op y[dst]`, summed over each span.
+)doc");
 
 }  // namespace
 }  // namespace tso::ops

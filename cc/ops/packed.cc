@@ -31,7 +31,10 @@ REGISTER_OP("Tso>PackRows")
     .Output("packed: uint8")
     .Attr(kFloatType)
     .Attr("bits: int")
-    .SetShapeFn(PackRowsShape);
+    .SetShapeFn(PackRowsShape)
+    .Doc(R"doc(
+Packs each row as codes of 8 or 4 bits, a scale and a bias, in FBGEMM's row-wise layout.
+)doc");
 
 // A hashed pool is `[pool_rows, block]`, and each packed row holds `blocks_per_row` of its rows.
 // Hash "none" ignores those three.
@@ -43,8 +46,13 @@ REGISTER_OP("Tso>PackRows")
       .Attr("blocks_per_row: int >= 1 = 1")          \
       .SetShapeFn(PackedBagShape)
 
-REGISTER_OP("Tso>PackedBag").Input("packed: uint8").TSO_PACKED_LOOKUP;
-REGISTER_OP("Tso>ResourcePackedBag").Input("packed: resource").TSO_PACKED_LOOKUP;
+REGISTER_OP("Tso>PackedBag").Input("packed: uint8").TSO_PACKED_LOOKUP.Doc(R"doc(
+Tso>HashedBag on packed rows, which are unpacked as they are summed.
+)doc");
+
+REGISTER_OP("Tso>ResourcePackedBag").Input("packed: resource").TSO_PACKED_LOOKUP.Doc(R"doc(
+Tso>PackedBag on a variable, which it reads in place.
+)doc");
 
 }  // namespace
 }  // namespace tso::ops

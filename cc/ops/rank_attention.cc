@@ -33,7 +33,12 @@ REGISTER_OP("Tso>RankAttention")
       TF_RETURN_IF_ERROR(sizes.Read(c));
       c->set_output(0, c->Matrix(sizes.items, c->Dim(sizes.third, 1)));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+Gives each item the sum of its neighbours' rows, each times the block for their two ranks.
+
+A row of `rank_offset` holds the item's own rank, and then pairs of a rank and a row of `x`.
+)doc");
 
 REGISTER_OP("Tso>RankAttentionInputGrad")
     .Input("grad: T")
@@ -49,7 +54,10 @@ REGISTER_OP("Tso>RankAttentionInputGrad")
       TF_RETURN_IF_ERROR(c->Divide(c->Dim(sizes.third, 0), sizes.blocks, true, &features));
       c->set_output(0, c->Matrix(sizes.items, features));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+The gradient of Tso>RankAttention's `x`.
+)doc");
 
 REGISTER_OP("Tso>RankAttentionParamGrad")
     .Input("x: T")
@@ -65,7 +73,10 @@ REGISTER_OP("Tso>RankAttentionParamGrad")
       TF_RETURN_IF_ERROR(c->Multiply(sizes.blocks, c->Dim(sizes.first, 1), &rows));
       c->set_output(0, c->Matrix(rows, c->Dim(sizes.third, 1)));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+The gradient of Tso>RankAttention's `rank_param`.
+)doc");
 
 REGISTER_OP("Tso>MakeRankOffset")
     .Input("page_ids: Tpages")
@@ -82,7 +93,12 @@ REGISTER_OP("Tso>MakeRankOffset")
       TF_RETURN_IF_ERROR(c->WithRank(items, 1, &items));
       c->set_output(0, c->Matrix(c->Dim(items, 0), 2 * int64_t{max_rank} + 1));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+Builds the table that Tso>RankAttention reads, from each item's page and rank.
+
+Absent entries are -1. Two items of a page with the same rank are an error.
+)doc");
 
 }  // namespace
 }  // namespace tso::ops

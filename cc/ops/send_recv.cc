@@ -3,7 +3,6 @@
 namespace tso::ops {
 namespace {
 
-// `dst_count` is empty unless `with_counts`. Only the gradient reads `split_ties`.
 REGISTER_OP("Tso>SendRecv")
     .Input("x: T")
     .Input("out_size: int64")
@@ -18,16 +17,25 @@ REGISTER_OP("Tso>SendRecv")
       TF_RETURN_IF_ERROR(c->GetAttr("with_counts", &with_counts));
       c->set_output(1, c->Vector(with_counts ? SizeFrom(c, 1) : c->MakeDim(0)));
       return ReducedShape(c);
-    });
+    })
+    .Doc(R"doc(
+Sends a row of `x` along each edge, and reduces the rows that each node receives.
+
+`dst_count` is empty unless `with_counts` is set. Only the gradient reads `split_ties`.
+)doc");
 
 REGISTER_OP("Tso>SendRecvMeanGrad")
     .Input("grad: T")
     .Input("num_src: int64")
     .TSO_EDGES.Output("x_grad: T")
     .Attr(kFloatType)
-    .SetShapeFn([](InferenceContext* c) { return ReducedShape(c); });
+    .SetShapeFn([](InferenceContext* c) { return ReducedShape(c); })
+    .Doc(R"doc(
+The gradient of Tso>SendRecv's mean.
 
-// Sums `grad[dst]` into `src` wherever `x[src] == result[dst]`.
+Each sender gets its receivers' rows of `grad`, each divided by that receiver's count of edges.
+)doc");
+
 REGISTER_OP("Tso>SendRecvExtremeGrad")
     .Input("grad: T")
     .Input("x: T")
@@ -37,7 +45,12 @@ REGISTER_OP("Tso>SendRecvExtremeGrad")
     .SetShapeFn([](InferenceContext* c) {
       c->set_output(0, c->input(1));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+The gradient of Tso>SendRecv's max or min.
+
+It sums `grad[dst]` into `src` wherever `x[src] == result[dst]`.
+)doc");
 
 }  // namespace
 }  // namespace tso::ops

@@ -1,5 +1,6 @@
 // What the op definitions share. Shape functions keep every known size; the kernels, which also
-// run where shape functions do not, own the checks and their messages.
+// run where shape functions do not, own the checks and their messages. Inputs that several
+// ops share are macros, since nothing else can continue the chain of calls that REGISTER_OP starts.
 #pragma once
 
 #include "tensorflow/core/framework/common_shape_fns.h"

@@ -11,14 +11,21 @@ REGISTER_OP("Tso>StochasticCast")
     .Output("output: dtype")
     .Attr(kFloatType)
     .Attr(kTargetType)
-    .SetShapeFn(tensorflow::shape_inference::UnchangedShape);
+    .SetShapeFn(tensorflow::shape_inference::UnchangedShape)
+    .Doc(R"doc(
+Rounds each value up or down at random, so that the result is right on average.
 
-// Rounds to nearest, ties to even, with the stochastic cast's rules at the edges.
+`key` and `counter` pick the stream of Philox. Values past the type's range saturate.
+)doc");
+
 REGISTER_OP("Tso>NearestCast")
     .Input("x: T")
     .Output("output: dtype")
     .Attr(kFloatType)
     .Attr(kTargetType)
-    .SetShapeFn(tensorflow::shape_inference::UnchangedShape);
+    .SetShapeFn(tensorflow::shape_inference::UnchangedShape)
+    .Doc(R"doc(
+Rounds to nearest, ties to even, with the stochastic cast's rules at the edges.
+)doc");
 
 }  // namespace tso::ops

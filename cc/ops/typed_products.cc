@@ -5,8 +5,6 @@ namespace {
 
 #define TSO_TYPED_EDGES TSO_EDGES.Input("edge_type: int64").Attr("T: {float, double}")
 
-// Each edge sends its row of `x` times `kernel[edge_type]`, and `kernel` is `[types, F, units]`.
-// Transposed, the rows travel from `dst_index` to `src_index`, through the transposed matrices.
 REGISTER_OP("Tso>TypedProducts")
     .Input("x: T")
     .Input("out_size: int64")
@@ -20,7 +18,13 @@ REGISTER_OP("Tso>TypedProducts")
       TF_RETURN_IF_ERROR(c->WithRank(c->input(2), 3, &kernel));
       c->set_output(0, c->Matrix(SizeFrom(c, 1), c->Dim(kernel, transposed ? 1 : 2)));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+Sums each edge's row of `x`, times `kernel[edge_type]`, at the edge's destination.
+
+`kernel` is `[types, F, units]`. Transposed, the rows travel from `dst_index` to `src_index`,
+through the transposed matrices.
+)doc");
 
 REGISTER_OP("Tso>TypedProductsKernelGrad")
     .Input("x: T")
@@ -33,7 +37,10 @@ REGISTER_OP("Tso>TypedProductsKernelGrad")
       TF_RETURN_IF_ERROR(c->WithRank(c->input(2), 2, &grad));
       c->set_output(0, c->MakeShape({SizeFrom(c, 1), c->Dim(x, 1), c->Dim(grad, 1)}));
       return absl::OkStatus();
-    });
+    })
+    .Doc(R"doc(
+The gradient of Tso>TypedProducts's `kernel`.
+)doc");
 
 }  // namespace
 }  // namespace tso::ops

@@ -4,16 +4,16 @@ import statistics
 import sys
 import time
 
-import attention_races
-import graph_races
-import optimizer_races
-import other_races
-import table_races
+import attention_cases
+import graph_cases
+import optimizer_cases
+import other_cases
+import table_cases
 import torch
 from bridge import Kernels
-from races import Race, Step
+from comparison import Comparison, Step
 
-MODULES = attention_races, graph_races, optimizer_races, other_races, table_races
+MODULES = attention_cases, graph_cases, optimizer_cases, other_cases, table_cases
 
 
 def milliseconds(step: Step, on_gpu: bool) -> float:
@@ -37,14 +37,14 @@ def milliseconds(step: Step, on_gpu: bool) -> float:
     return statistics.median(times)
 
 
-def report(race: Race, on_gpu: bool) -> bool:
-    agrees = race.agrees()
-    ours = milliseconds(race.ours, on_gpu)
-    theirs, peer = min((milliseconds(step, on_gpu), name) for name, step in race.peers.items())
-    ratio = theirs / ours * race.peer_share
+def report(case: Comparison, on_gpu: bool) -> bool:
+    agrees = case.agrees()
+    ours = milliseconds(case.ours, on_gpu)
+    theirs, peer = min((milliseconds(step, on_gpu), name) for name, step in case.peers.items())
+    ratio = theirs / ours * case.peer_share
     print(
-        f"{race.name:<34}{ours:>9.3f}{race.bytes_moved / ours / 1e6:>8.0f}{theirs:>10.3f}"
-        f"{ratio:>7.2f}{race.target or '':>8}  {peer}{'' if agrees else '  RESULTS DIFFER'}",
+        f"{case.name:<34}{ours:>9.3f}{case.bytes_moved / ours / 1e6:>8.0f}{theirs:>10.3f}"
+        f"{ratio:>7.2f}{case.target or '':>8}  {peer}{'' if agrees else '  RESULTS DIFFER'}",
         flush=True,
     )
     return agrees
@@ -62,8 +62,8 @@ def main() -> None:
     )
     kernels = Kernels(library, on_gpu)
     scale = 1 if on_gpu else 1 / 256
-    (races,) = (getattr(module, op) for module in MODULES if hasattr(module, op))
-    results = [report(race, on_gpu) for race in races(kernels, scale)]
+    (cases,) = (getattr(module, op) for module in MODULES if hasattr(module, op))
+    results = [report(case, on_gpu) for case in cases(kernels, scale)]
     sys.exit(not all(results))
 
 

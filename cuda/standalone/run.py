@@ -73,9 +73,9 @@ def main() -> None:
     deadline = start + 60 * args.minutes - 2
     small = [Part(f"{op}: tests", [build.tests, f"/{op}_test"], 120) for op in checked]
     outcomes = run_parts(small, SIDE_BY_SIDE, deadline)
-    race = [sys.executable, str(ROOT / "cuda/standalone/benchmark.py"), str(build.bridge)]
-    race.append("cpu" if args.emulate else "cuda")
-    outcomes += run_parts([Part(f"{op}: races", [*race, op], 120) for op in timed], 1, deadline)
+    command = [sys.executable, str(ROOT / "cuda/standalone/benchmark.py"), str(build.bridge)]
+    command.append("cpu" if args.emulate else "cuda")
+    outcomes += run_parts([Part(f"{op}: times", [*command, op], 120) for op in timed], 1, deadline)
     if checked and not args.emulate:
         large = [
             Part(f"{op}: large tests", [build.tests, "--only-large", f"/{op}_test"], 90)

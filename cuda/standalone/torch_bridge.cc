@@ -51,7 +51,7 @@ class Arena : public ScratchAllocator {
   std::shared_ptr<int64_t> used_;
 };
 
-// The optimizers' races state the same.
+// The optimizers' cases state the same.
 constexpr RuleSettings kAdam{0.5, 1e-7, 0.9, 0.999}, kFtrl{0.5, 0, 0, 0, 0.25, 0.125, -0.5},
     kAdagrad{0.5, 1e-8};
 

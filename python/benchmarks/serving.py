@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from absl import app, flags, logging
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 import tf_sparse_ops as tso
 from python.benchmarks import serving_models as models
 from python.benchmarks.inputs import Array
-from tf_sparse_ops._src.compat import session_callable
 
 ONLY = flags.DEFINE_string("only", "", "Times the models whose titles match this.")
 SECONDS = flags.DEFINE_float("seconds", 6, "How long the exports of one row take turns for.", 0)
@@ -53,7 +53,8 @@ def _in_a_session(path: str) -> Server:
     signature = loaded.signature_def["serving_default"]
     names = list(signature.inputs)
     feeds = [signature.inputs[name].name for name in names]
-    run = session_callable(session, feeds, [signature.outputs["output_0"].name])
+    options = CallableOptions(feed=feeds, fetch=[signature.outputs["output_0"].name])
+    run = session._make_callable_from_options(options)  # The public way does work in Python.
 
     def prepare(request: Mapping[str, Array]) -> Call:
         arrays = [request[name] for name in names]

@@ -22,7 +22,7 @@ class Case(NamedTuple):
     options: dict[str, Any]
     target: float | None = 1
     rivals: tuple[str, ...] = ()
-    """Specialised libraries, to race in place of the suite's peers."""
+    """Specialised libraries, to time in place of the suite's peers."""
 
     @property
     def is_model(self) -> bool:

@@ -20,11 +20,11 @@ struct AttentionCase {
   double slope_tolerance = 1e-5;
 
   bool Has(int tensor) const { return tensor <= kValue || present >> (tensor - kAttention) & 1; }
-  int64_t Links() const { return graph.size() + self_loops * graph.num_dst; }
+  int64_t Messages() const { return graph.size() + self_loops * graph.num_dst; }
 
   std::vector<Array> Tensors() const {
     const int64_t rows[] = {graph.num_dst, graph.num_src, graph.num_src, 1,
-                            Links(),       Links(),       Links(),       Links()};
+                            Messages(),    Messages(),    Messages(),    Messages()};
     const int64_t cols[] = {depth, depth, width, depth, 1, depth, width, 1};
     std::vector<Array> tensors;
     for (int t = 0; t < kNumTensors; ++t)
@@ -44,14 +44,14 @@ struct AttentionCase {
   // The output, and then the shares.
   Doubles ByLoop(const std::vector<Doubles>& in) const {
     const auto read = [&](int t, int64_t i) { return Has(t) ? in[t][i] : double(t == kKeep); };
-    Doubles out(graph.num_dst * heads * width), shares(Links() * heads),
+    Doubles out(graph.num_dst * heads * width), shares(Messages() * heads),
         sums(graph.num_dst * heads);
     for (bool has_sums : {false, true}) {
-      for (int64_t slice = 0; slice < Links() * heads; ++slice) {
-        const int64_t link = slice / heads, h = slice % heads, loop = link - graph.size();
-        if (self_loops && loop < 0 && graph.src[link] == graph.dst[link]) continue;
-        const int64_t src = (loop < 0 ? graph.src[link] : loop) * heads + h,
-                      dst = (loop < 0 ? graph.dst[link] : loop) * heads + h;
+      for (int64_t slice = 0; slice < Messages() * heads; ++slice) {
+        const int64_t message = slice / heads, h = slice % heads, loop = message - graph.size();
+        if (self_loops && loop < 0 && graph.src[message] == graph.dst[message]) continue;
+        const int64_t src = (loop < 0 ? graph.src[message] : loop) * heads + h,
+                      dst = (loop < 0 ? graph.dst[message] : loop) * heads + h;
         double score = read(kBias, slice);
         for (int64_t c = 0; c < depth && !has_sums; ++c) {
           const double q = in[kQuery][dst * depth + c],
@@ -92,7 +92,7 @@ void CheckAttention(const AttentionCase& c) {
                             c.Has(kKeep) ? in[kKeep].view.data : nullptr};
   const int64_t nodes = c.graph.num_dst;
   const Array out(c.dtype, nodes, c.heads * c.width), log_sums(c.dtype, nodes, c.heads),
-      shares(c.dtype, c.Links(), c.heads);
+      shares(c.dtype, c.Messages(), c.heads);
   Run(AttentionArgs{attention, out.view.data, log_sums.view.data, shares.view.data},
       {&out, &log_sums, &shares});
   std::vector<Doubles> values;

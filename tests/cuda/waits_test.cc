@@ -25,7 +25,7 @@ int WaitsOf(const Args& args) {
 // Every op that takes a Graph, forward and backward. The graph has one set of nodes.
 int WaitsOfGraphOps(const Graph& graph) {
   constexpr int64_t kHeads = 2, kWidth = 8;
-  const int64_t nodes = graph.num_dst, links = graph.size() + nodes;
+  const int64_t nodes = graph.num_dst, messages = graph.size() + nodes;
   const auto random = [](int64_t rows, int64_t cols) { return Array::Random(kFloat, rows, cols); };
   const Array x = random(nodes, kHeads * kWidth), out = random(nodes, kHeads * kWidth),
               of_heads = random(nodes, kHeads);
@@ -43,12 +43,13 @@ int WaitsOfGraphOps(const Graph& graph) {
         WaitsOf(SendUeRecvArgs{edges, back, x, y, MessageOp::kMul, Reduction::kSum, winners, out});
     waits += WaitsOf(SendUvArgs{edges, x, x, MessageOp::kMul, winners, y_out});
   }
-  const Array shares = random(links, kHeads), on_links = random(links, kHeads * kWidth),
-              links_out = random(links, kHeads * kWidth), sink = random(nodes, kHeads * kWidth);
+  const Array shares = random(messages, kHeads), on_messages = random(messages, kHeads * kWidth),
+              messages_out = random(messages, kHeads * kWidth),
+              sink = random(nodes, kHeads * kWidth);
   void *const rows = x.view.data, *const grads = sink.view.data;
   for (bool edge_data : {false, true}) {
-    void* const given = edge_data ? on_links.view.data : nullptr;
-    void* const wanted = edge_data ? links_out.view.data : nullptr;
+    void* const given = edge_data ? on_messages.view.data : nullptr;
+    void* const wanted = edge_data ? messages_out.view.data : nullptr;
     const Attention attention{edges,
                               true,
                               kFloat,

@@ -1,5 +1,6 @@
 """Random calls of every raw op, most with something wrong. TSO_FUZZ_CALLS says how many."""
 
+import collections
 import functools
 import importlib
 import itertools
@@ -58,17 +59,18 @@ def variables_of(op, inputs, device):
 
 
 def assert_right(op, inputs, results):
+    """Whether the inputs have a right result, to which the op's was compared."""
     if any(size > 2**59 for result in results for size in result.shape):
         # NumPy has no such array, even an empty one.
         assert all(result.shape.num_elements() == 0 for result in results)
-        return
+        return False
     arguments = {name: value for name, value in inputs.items() if not name.startswith("T")}
     arguments = each_array(lambda a: a.astype(np.float64) if a.dtype in FLOATS else a, arguments)
     try:
         with np.errstate(all="ignore"):
             expected = getattr(DESCRIPTIONS[op], op)(**arguments)
     except NoRightResultError:
-        return
+        return False
     for result, wanted in zip(results, expected, strict=True):
         actual, wanted = result.numpy().astype(np.float64), np.asarray(wanted, np.float64)
         assert actual.shape == wanted.shape
@@ -77,10 +79,11 @@ def assert_right(op, inputs, results):
         )
         scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
         assert np.allclose(actual, wanted, rtol=0, atol=tolerance * scale, equal_nan=True)
+    return True
 
 
 def check_call(op, inputs, device, must_work):
-    """Whether the op accepted the inputs."""
+    """What became of the call: "refused", "right", or "unknown" if it has no right result."""
     variables = variables_of(op, inputs, device)
     handles = tf.nest.map_structure(lambda variable: variable.handle, variables)
     flat = tf.nest.flatten(list(variables.values()))
@@ -91,27 +94,27 @@ def check_call(op, inputs, device, must_work):
             raise
         before = tf.nest.flatten([inputs[name] for name in variables])
         assert [each.numpy().tobytes() for each in flat] == [each.tobytes() for each in before]
-        return False
+        return "refused"
     results = [v.read_value() for v in flat] if outputs is None else outputs
-    assert_right(op, inputs, tf.nest.flatten(results))
-    return True
+    return "right" if assert_right(op, inputs, tf.nest.flatten(results)) else "unknown"
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_each_call_gives_the_right_result_or_an_error_that_changes_nothing(op, device):
     assert op in DESCRIPTIONS, "describe the op for the fuzzer: see tests/fuzz/draw.py"
-    accepted, description = 0, DESCRIPTIONS[op]
+    outcomes, description = collections.Counter(), DESCRIPTIONS[op]
     for number in range(CALLS_PER_OP):
         draw = description.Calls(np.random.default_rng([SEED, zlib.crc32(op.encode()), number]))
         inputs, faults = getattr(draw, op)(), draw.one_of([0, 1, 1, 1, 2, 3])
         for _ in range(faults):
             inputs = spoil(draw, inputs, getattr(description, "CHOICES", {}))
         try:
-            accepted += check_call(op, inputs, device, must_work=faults == 0)
+            outcomes[check_call(op, inputs, device, must_work=faults == 0)] += 1
         except Exception as error:
             error.add_note(f"call {number}: {each_array(_summary, inputs)}")
             raise
-    assert 0 < accepted < CALLS_PER_OP
+    assert outcomes["right"] >= CALLS_PER_OP / 10, outcomes  # A sixth of the calls are sound.
+    assert outcomes["refused"], outcomes
 
 
 def _summary(array):

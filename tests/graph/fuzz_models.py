@@ -33,13 +33,13 @@ class Calls(Draw):
         loops, heads = self.one_of(_FLAGS), self.one_of([0, 1, 3])
         num_dst, num_src = sorted([self.rows, self.other_rows], reverse=not loops)
         depth, width = self.one_of([1, 1, 3, 17]), self.one_of([1, 8, 35])
-        links = self.count + num_dst * loops
+        messages = self.count + num_dst * loops
         optional = {
             "attention": (heads, depth),
-            "bias": (links, heads),
-            "edge_key": (links, heads, depth),
-            "edge_value": (links, heads, width),
-            "keep": (links, heads),
+            "bias": (messages, heads),
+            "edge_key": (messages, heads, depth),
+            "edge_value": (messages, heads, width),
+            "keep": (messages, heads),
         }
         return self._graph(num_src, num_dst) | {
             "query": self._small(num_dst, heads, depth),

@@ -66,15 +66,15 @@ def edge_softmax(scores, dst, upstream):
     return out, grad
 
 
-def attention(src, dst, self_loops, query, key, value, attention=None, bias=0, **per_link):
-    """The output, each node's log-sum-exp and each link's shares, a node at a time."""
+def attention(src, dst, self_loops, query, key, value, attention=None, bias=0, **per_message):
+    """The output, each node's log-sum-exp and each message's shares, a node at a time."""
     counted = np.ones(len(src), bool)
     if self_loops:
         loops = np.arange(len(query))
         counted = np.concatenate([src != dst, np.ones(len(query), bool)])
         src, dst = np.concatenate([src, loops]), np.concatenate([dst, loops])
     keys, values = (
-        x[src] + per_link.get(name, 0) for x, name in ((key, "edge_key"), (value, "edge_value"))
+        x[src] + per_message.get(name, 0) for x, name in ((key, "edge_key"), (value, "edge_value"))
     )
     terms = query[dst] * keys
     if attention is not None:
@@ -86,6 +86,6 @@ def attention(src, dst, self_loops, query, key, value, attention=None, bias=0, *
         own = dst == node
         log_sums[node] = np.logaddexp.reduce(scores[own], axis=0)
         shares[own] = np.exp(scores[own] - np.where(np.isneginf(log_sums[node]), 0, log_sums[node]))
-        weights = shares[own] * (per_link["keep"][own] if "keep" in per_link else 1)
+        weights = shares[own] * (per_message["keep"][own] if "keep" in per_message else 1)
         out[node] = np.einsum("eh,ehv->hv", weights, values[own])
     return out, log_sums, shares

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from tests.support import WIDTHS, assert_close, forms, normal
-from tf_sparse_ops._src import dispatch
+from tf_sparse_ops._src import target
 from tf_sparse_ops._src.graph.native.affine import affine
 
 pytestmark = [
@@ -51,11 +51,13 @@ def test_relu_keeps_nan():
     np.testing.assert_array_equal(out[:, 0], [np.nan, 0, np.inf])
 
 
-def test_a_layer_uses_it_unless_it_might_run_on_a_gpu(tmp_path):
+def test_a_layer_uses_it_unless_it_might_run_on_a_gpu(tmp_path, monkeypatch):
     layer, x = tso.layers.SAGEConv(4, activation="relu"), tf.ones([3, 2])
     graph = tso.Graph([0], [1], 3)
-    ops = forms.op_types(tf.function(lambda x: layer(x, graph)).get_concrete_function(x).graph)
-    assert ("Tso>Affine" in ops) == dispatch.stays_on_cpus() == ("MatMul" not in ops)
+    for has_gpu, product in (True, "MatMul"), (False, "Tso>Affine"):
+        monkeypatch.setattr(target, "_sees_an_accelerator", lambda has_gpu=has_gpu: has_gpu)
+        ops = forms.op_types(tf.function(lambda x: layer(x, graph)).get_concrete_function(x).graph)
+        assert set(ops) & {"MatMul", "Tso>Affine"} == {product}
 
     module = tf.Module()
     module.weights = [weight.value for weight in layer.weights]

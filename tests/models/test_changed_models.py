@@ -196,13 +196,21 @@ def test_a_new_optimizer_keeps_the_rate_that_it_was_given(tmp_path):
         assert (float(optimizer.learning_rate), int(optimizer.iterations)) == (0.25, steps)
 
 
-def test_state_that_waits_cannot_follow_an_eviction(tmp_path):
-    loaded = sharded(1, optimizers.Adam(), built=False)
-    by_weights_file(after_steps(sharded(1, optimizers.Adam())), loaded, tmp_path)
-    (layer,) = (each for each in loaded.layers if isinstance(each, layers.EmbeddingCollection))
-    assert layer.evict(0) == 7
-    with raises(ValueError, "Call `model.optimizer.build(model.trainable_weights)` before"):
-        after_steps(loaded)
+@pytest.mark.parametrize("is_saved_again", [False, True])
+def test_state_that_waits_follows_what_is_done_to_its_table(tmp_path, is_saved_again):
+    def pruned(built):
+        by_weights_file(saved, model := sharded(2, OPTIMIZERS["adam"](), built), tmp_path)
+        (layer,) = (each for each in model.layers if isinstance(each, layers.EmbeddingCollection))
+        assert layer.evict(1) == 5
+        layer.set_table("a", layer.get_table("a") + 1)
+        return model
+
+    saved = sharded(1, optimizers.Adam(0.1, amsgrad=True, use_ema=True))
+    after_steps(saved).train_on_batch(IDS[:1], LABELS[:1])
+    expected, waiting = pruned(built=True), pruned(built=False)
+    if is_saved_again:
+        by_weights_file(waiting, waiting := sharded(3, OPTIMIZERS["adam"](), False), tmp_path)
+    assert_train_alike(expected, waiting)
 
 
 def test_state_moves_from_the_optimizer_of_keras_to_ours(tmp_path):

@@ -12,7 +12,7 @@ import tensorflow as tf
 import tf_sparse_ops as tso
 from tests.support import assert_equal, int_input, invalid
 from tests.support.processes import run_python
-from tf_sparse_ops._src import staging
+from tf_sparse_ops._src.export import staging
 
 both_forms = pytest.mark.parametrize("kernels", [True, False])
 

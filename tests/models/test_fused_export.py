@@ -11,7 +11,7 @@ import tensorflow as tf
 import tf_sparse_ops as tso
 from tests.support import assert_close, forms, int_input, normal, to_numpy
 from tf_sparse_ops import layers
-from tf_sparse_ops._src.stock.cpu_only import cpu_only
+from tf_sparse_ops._src import target
 
 ROWS = 6
 
@@ -25,7 +25,7 @@ def fused(function, *inputs):
         return tf.TensorSpec([None] * value.shape.rank, value.dtype)
 
     def call(*inputs):
-        with tso.portable(), cpu_only():
+        with target.fused():
             return function(*inputs)
 
     return tf.function(call, tf.nest.map_structure(spec, inputs), autograph=False)

@@ -11,8 +11,8 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.embedding import reference
 from tests.support import assert_equal
+from tests.tables import reference
 
 pytestmark = pytest.mark.slow
 

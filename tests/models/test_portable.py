@@ -222,6 +222,9 @@ def test_xla_that_keras_chooses_before_our_layer_exists_is_refused(keras_sees_a_
     for run in compiled().fit, compiled().evaluate, lambda x, _: compiled().predict(x):
         with pytest.raises(ValueError, match=r"turns off the kernels.*jit_compile=False"):
             run(*data)
+    (built := compiled()).build((None, 2))
+    with pytest.raises(ValueError, match="turns off the kernels"):
+        built.fit(*data)
     with tso.portable():
         compiled().fit(*data, verbose=0)
     with pytest.raises(tf.errors.InvalidArgumentError, match="1000 is not in"):

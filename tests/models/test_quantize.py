@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.embedding import reference
 from tests.support import assert_close, assert_equal, int_input, raises, reloaded
+from tests.tables import reference
 from tf_sparse_ops import layers
 
 pytestmark = pytest.mark.filterwarnings("ignore:`model.quantize\\(\\)`")

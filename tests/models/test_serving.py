@@ -76,6 +76,7 @@ class GraphModel(keras.Model):
 
 
 @pytest.mark.slow
+@pytest.mark.claim
 def test_trained_models_serve_in_a_process_without_the_package(tmp_path, requests):
     (features, nodes), clicks, graph = requests, click_model(), GraphModel()
     untrained = clicks(features)

@@ -1,3 +1,5 @@
+import gc
+
 import keras
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from tests.support import assert_equal, int_input, raises, reloaded, to_numpy
+from tf_sparse_ops._src import table_records
 from tf_sparse_ops.optimizers import Adagrad, Adam, LossScaleOptimizer, RowwiseAdagrad, Split
 
 SGD = keras.optimizers.SGD
@@ -160,3 +163,13 @@ def test_one_of_keras_optimizers_gets_a_row_that_is_read_twice_summed(name):
     make, ids = getattr(keras.optimizers, name), tf.constant([[0]])
     twice = trained(Split(make(0.1), SGD()), lambda table: table(ids) + table(ids))
     assert_equal(twice, trained(make(0.1), lambda table: 2 * table(ids)))
+
+
+def test_nothing_is_remembered_of_a_table_that_has_gone():
+    table = keras.Variable(np.ones((4, 1), np.float32))
+    tso.embedding_bag(table, [[1]])
+    assert table_records.was_looked_up(table)
+    count = len(table_records._LOOKED_UP)
+    del table
+    gc.collect()
+    assert len(table_records._LOOKED_UP) < count

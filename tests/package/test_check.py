@@ -6,7 +6,7 @@ from tensorflow.python.framework import kernels, op_callbacks
 
 import tf_sparse_ops as tso
 from tests.support.processes import run_python
-from tf_sparse_ops._src.dispatch import choose
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops.check import _report
 
 

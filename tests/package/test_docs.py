@@ -2,7 +2,10 @@
 
 import doctest
 import inspect
+import os
 import re
+import shutil
+import subprocess
 
 import keras
 import numpy as np
@@ -11,7 +14,6 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from python.interface import public
-from tests.package import torch_stand_in
 from tests.support import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -32,18 +34,33 @@ def check_session(text, name, scope):
     scope.update(test.globs)
 
 
-@every_page
-def test_the_code_on_a_page_runs(page, rng, tmp_path, monkeypatch):
-    """A block with a title is for another environment, and is left out."""
-    monkeypatch.chdir(tmp_path)
-    if page.name == "from_pytorch.md":
-        torch_stand_in.write(rng)
+def run_page(page):
     scope = {}
     for language, code in re.findall(r"```(python|pycon)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":
             exec(code, scope)
         else:
             check_session(code, page.name, scope)
+
+
+@every_page
+def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+    """A block with a title is for another environment. What PyTorch wrote from those is kept."""
+    monkeypatch.chdir(tmp_path)
+    if page.name == "from_pytorch.md":
+        shutil.copytree(ROOT / "tests/package/from_pytorch", tmp_path, dirs_exist_ok=True)
+    run_page(page)
+
+
+@pytest.mark.slow
+def test_models_move_from_pytorch_with_both_halves_of_the_tutorial(tmp_path, monkeypatch):
+    if not (python := os.environ.get("TSO_PEER_PYTHON")):
+        pytest.skip("TSO_PEER_PYTHON does not name a Python that has TorchRec and PyG")
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs/tutorials/from_pytorch.md"
+    for code in re.findall(r'```python title="In PyTorch"\n(.*?)```', page.read_text(), re.DOTALL):
+        subprocess.run([python, "-c", code], check=True)
+    run_page(page)
 
 
 def linked_from(page):

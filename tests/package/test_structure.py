@@ -3,30 +3,34 @@
 import ast
 import graphlib
 import importlib
-import inspect
+import re
 
 import keras
 import pytest
 import tensorflow as tf
 
 from tests.support import ROOT
-from tf_sparse_ops._src import compat
+from tf_sparse_ops._src.compat import layers as compat_layers
 
 SOURCE = ROOT / "tf_sparse_ops/_src"
 TREES = {
     path.relative_to(SOURCE).with_suffix("").parts: ast.parse(path.read_text())
     for path in SOURCE.rglob("*.py")
 }
-FAMILIES = {path.parent.name for path in SOURCE.glob("*/__init__.py")} - {"stock"}
+FAMILIES = {path.parent.name for path in SOURCE.glob("*/__init__.py")} - {
+    "compat",
+    "export",
+    "stock",
+}
 # A module may import from its own level and below. Level 0 is what all families share.
-LEVELS = {"specs": 1, "formulas": 1, "native": 2, "portable": 2, "layers": 4, "optimizers": 4}
-
-ABOVE_ALL = {("checkpoint",), ("export",), ("requests",)}
+LEVELS = {"specs": 1, "formulas": 1, "native": 2, "portable": 2, "optimizers": 4}
+LEVELS |= {"storage": 4, "layers": 5}
+ABOVE_ALL = {"checkpoint", "export"}
 
 
 def level(module):
-    if module in ABOVE_ALL:
-        return 5
+    if module[0] in ABOVE_ALL:
+        return 6
     return LEVELS.get(module[1], 3) if module[0] in FAMILIES else 0
 
 
@@ -48,6 +52,20 @@ def test_no_imports_form_a_circle_nor_do_the_families():
     for module in (module for module in TREES if module[0] in FAMILIES):
         families[module[0]] |= {other[0] for other in IMPORTS[module]} - {module[0]}
     assert set(graphlib.TopologicalSorter(families).static_order()) > FAMILIES
+    assert not any("graph" in others for others in families.values())
+
+
+def test_only_one_module_looks_at_the_interpreter():
+    for module, tree in TREES.items():
+        text = ast.unparse(tree)
+        looks = re.search(r"\b(gc|traceback)\b\.|_getframe|currentframe|inspect\.stack", text)
+        assert bool(looks) == (module == ("compat", "call_stack")), module
+
+
+def test_only_the_target_asks_what_is_being_traced():
+    asks = "enclosing_xla_context|is_being_saved|in_symbolic_scope|ContextVar"
+    askers = {module for module, tree in TREES.items() if re.search(asks, ast.unparse(tree))}
+    assert askers == {("target",), ("compat", "tracing")}
 
 
 def test_imports_run_from_layers_to_functions_to_forms_which_do_not_meet():
@@ -55,7 +73,7 @@ def test_imports_run_from_layers_to_functions_to_forms_which_do_not_meet():
         for other in others:
             assert level(other) <= level(module), (module, other)
             assert not level(other) == level(module) == 2 or other[1] == module[1], (module, other)
-        assert level(module) not in (1, 2) or ("dispatch",) not in others, module
+        assert level(module) not in (1, 2) or "choose(" not in ast.unparse(TREES[module]), module
         assert module[1:2] != ("portable",) or ("library",) not in others, module
 
 
@@ -75,7 +93,7 @@ def private_names(tree):
             yield name
 
 
-def test_private_names_of_tensorflow_and_keras_stay_in_one_module_which_checks_them(strategy):
+def test_private_names_of_tensorflow_and_keras_stay_in_one_folder_which_checks_them(strategy):
     optimizers = [keras.optimizers.Ftrl(), keras.optimizers.Adam(amsgrad=True, use_ema=True)]
     for optimizer in optimizers:
         optimizer.build([variable := keras.Variable(1.0)])
@@ -85,14 +103,13 @@ def test_private_names_of_tensorflow_and_keras_stay_in_one_module_which_checks_t
     theirs = {name for owner in owners for name in dir(owner)}
     for module, tree in TREES.items():
         used = set(private_names(tree)) & theirs
-        if module == ("compat",):
-            assert used
-            used = {name for name in used if f'"{name}"' not in inspect.getsource(compat)}
-        assert not used, module
+        if module[0] == "compat":
+            used = {name for name in used if f"'{name}'" not in ast.unparse(tree)}
+        assert used <= ({"_is_quantized"} if module[0] == "compat" else set()), module
 
 
 def test_a_private_name_that_has_gone_names_the_supported_versions(monkeypatch):
-    monkeypatch.delattr(keras.Layer, "_track_variable")
-    spec = importlib.util.find_spec(compat.__name__)
-    with pytest.raises(ImportError, match=r"keras\.Layer\._track_variable.*TensorFlow 2\.21 and"):
+    monkeypatch.delattr(keras.Layer, "_flatten_layers")
+    spec = importlib.util.find_spec(compat_layers.__name__)
+    with pytest.raises(ImportError, match=r"keras\.Layer\._flatten_layers.*TensorFlow 2\.21 and"):
         spec.loader.exec_module(importlib.util.module_from_spec(spec))

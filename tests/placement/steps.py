@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from tf_sparse_ops import layers
-from tf_sparse_ops._src import dispatch
+from tf_sparse_ops._src import target
 
 IDS, LIST = tf.TensorSpec([None, 3], tf.int64), tf.TensorSpec([None], tf.int64)
 RAGGED = tf.RaggedTensorSpec([None, None], tf.int64)
@@ -41,7 +41,7 @@ class Step(NamedTuple):
             return loss, [each for each in of_rows if each is not None]
 
         step = tf.function(loss_of, autograph=False)
-        with mock.patch.object(dispatch, "stays_on_cpus", return_value=False):
+        with mock.patch.object(target, "_sees_an_accelerator", return_value=True):
             return step.get_concrete_function(self.inputs, self.keywords).graph
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from tests.support import assert_close, int_input, warns_once
-from tf_sparse_ops._src import dispatch
+from tf_sparse_ops._src import target
 
 OTHER = "/job:localhost/replica:0/task:0/device:CPU:1"
 IDS = np.arange(24).reshape(8, 3) % 7
@@ -64,8 +64,8 @@ def test_fit_puts_an_optimizers_state_beside_a_table_on_another_device(optimizer
 @pytest.fixture
 def no_kernels_there(monkeypatch):
     """Makes the second CPU what a GPU is to a build without CUDA."""
-    monkeypatch.setattr(dispatch, "_has_kernels", lambda device: device != OTHER)
-    monkeypatch.setattr(dispatch, "_WARNED_OF", set())
+    monkeypatch.setattr(target, "_has_kernels", lambda device: device != OTHER)
+    target._warn_of_no_kernels.cache_clear()
 
 
 def misplaced_ops(function, *inputs):
@@ -105,8 +105,8 @@ def test_the_functions_on_variables_do_likewise(no_kernels_there):
 
 @pytest.mark.parametrize("cuda", [None, "12.9"])
 def test_a_gpu_has_kernels_just_in_a_build_with_cuda(monkeypatch, cuda):
-    monkeypatch.setattr(dispatch, "build_info", lambda: {"cuda": cuda})
-    has_kernels = dispatch._has_kernels.__wrapped__
+    monkeypatch.setattr(target, "build_info", lambda: {"cuda": cuda})
+    has_kernels = target._has_kernels.__wrapped__
     assert has_kernels("/job:localhost/replica:0/task:0/device:GPU:0") == bool(cuda)
     assert has_kernels(OTHER)
     assert has_kernels("")

@@ -9,19 +9,30 @@ from python.benchmarks.measure import SparseRows, measure
 from tests.support.processes import run_python
 
 
+def table_of(output):
+    rows = [row.strip("| ").split(" | ") for row in output.splitlines()[2:]]
+    return {name: cells for name, *cells in rows}
+
+
 @pytest.mark.slow
 def test_every_op_agrees_with_tensorflow_and_is_reported(tmp_path):
     flags = "--suite=sweep", "--only=tiny|eager", "--seconds=0", f"--chart={tmp_path}/chart.svg"
-    rows = run_python("-m", "python.benchmarks.run", *flags).stdout.splitlines()[2:]
+    rows = table_of(run_python("-m", "python.benchmarks.run", *flags).stdout)
     assert len(rows) == 8
-    assert all(row.count("|") == 10 for row in rows)
+    for ours, _, _, _, theirs, _, ratio, _ in rows.values():
+        # Each figure is rounded to its last digit, which may be the only one.
+        low, high = ((float(theirs) + e) / max(float(ours) - e, 1e-9) for e in (-0.005, 0.005))
+        assert 0.99 * low - 0.05 <= float(ratio) <= 1.01 * high + 0.05
     assert "rank attention, tiny" in (tmp_path / "chart.svg").read_text()
 
 
 @pytest.mark.slow
-def test_each_cost_of_a_table_is_reported():
-    output = run_python("-m", "python.benchmarks.large_table", "--rows=1000", "--seconds=0").stdout
-    assert [row.count("|") for row in output.splitlines()] == [4] * 9
+def test_the_peaks_of_a_table_are_in_units_of_that_table():
+    flags = "--rows=1000000", "--seconds=0"
+    rows = table_of(run_python("-m", "python.benchmarks.large_table", *flags).stdout)
+    peaks = [float(cell) for name in rows if "peak" in name for cell in rows[name]]
+    assert len(peaks) == 10
+    assert min(peaks) > 0.9  # Each of them holds the table.
 
 
 def test_results_agree_only_if_they_hold_the_same_values(rng):

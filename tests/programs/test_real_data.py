@@ -9,6 +9,7 @@ from tests.support.processes import run_example
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.claim
 def test_hashed_tables_match_a_full_vocabulary_on_criteo(shared):
     _, (stock, hashed, reloaded, int8, int4, dynamic, *packed) = run_example(
         "click_prediction", shared / "data/criteo_10k.tsv"

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src import stand_ins
+from tf_sparse_ops._src import target
 from tf_sparse_ops._src.limits import MAX_SIZE
 from tf_sparse_ops._src.tensors import Size
 from tf_sparse_ops._src.types import TensorLike
@@ -118,8 +118,8 @@ def as_indices(name: str, value: TensorLike, *, labels: bool = False) -> tf.Tens
         return tf.cast(tensor, tf.int64)
     if tensor.shape.num_elements() == 0:
         return tf.zeros(tensor.shape, tf.int64)  # An empty list has no type of its own.
-    if stand_ins.may_stand_in(tensor):
-        return stand_ins.as_integers(name, tensor)
+    if tensor.dtype.is_floating and target.current().floats_may_be_ids:
+        return _whole_floats(name, tensor)
     advice = (
         '. Floats merge ids past 2^24, so use dtype="int64". A Keras model needs that in its '
         "`keras.Input`, and a `Sequential` has to start with one. To export a subclassed model, "
@@ -128,6 +128,17 @@ def as_indices(name: str, value: TensorLike, *, labels: bool = False) -> tf.Tens
     raise TypeError(
         f"`{name}` must be integers, but is {tensor.dtype.name}" + advice * tensor.dtype.is_floating
     )
+
+
+def _whole_floats(name: str, floats: tf.Tensor) -> tf.Tensor:
+    """A SavedModel keeps Keras's trace on floats as its default signature, so it may be run."""
+    exact = tf.reduce_all((tf.abs(floats) < 2**24) & (floats == tf.round(floats)))
+    message = (
+        f"`{name}` came as floats, which must be whole and below 2^24 to tell ids apart. For a "
+        "signature that takes integers, save the model with `tso.export`."
+    )
+    with tf.control_dependencies([tf.debugging.Assert(exact, [message])]):
+        return tf.cast(floats, tf.int64)
 
 
 def as_size(name: str, value: TensorLike) -> Size:

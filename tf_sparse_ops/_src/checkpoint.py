@@ -12,8 +12,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src import formats, row_pieces, tables
-from tf_sparse_ops._src.compat import LayerWithHiddenState, trained_by
+from tf_sparse_ops._src import formats, row_pieces, table_records
+from tf_sparse_ops._src.compat.optimizers import trained_by
 from tf_sparse_ops._src.kernel_layer import KernelLayer
 from tf_sparse_ops._src.optim.optimizers.table_state import variables_as_saved
 
@@ -72,7 +72,7 @@ class _Contents:
 
     def __init__(self, parts: Mapping[str, Any], file: Any = None) -> None:
         self.parts, self._file = parts, file
-        self.resharded: dict[tables.TableRecord, Sequence[int]] = {}
+        self.resharded: dict[table_records.TableRecord, Sequence[int]] = {}
         self._keys: dict[int, list[str]] = {}
         self.layouts: dict[str, _Layout] = {}
         self.trackables = dict(parts)
@@ -90,7 +90,7 @@ class _Contents:
         key_of = {id(item): key for key, item in state.items()}
         self._keys |= {identity: [f"{name}.{key}"] for identity, key in key_of.items()}
         shapes = self._saved_shapes(name)
-        for table, shards in tables.shards_by_table(state.values()).items():
+        for table, shards in table_records.shards_by_table(state.values()).items():
             keys = _keys_of_shards(key_of[id(shards[0])], shapes)
             pieces = row_pieces.as_saved(shards, [shapes[key] for key in keys])
             if pieces is not None and pieces is not shards:
@@ -162,13 +162,14 @@ def _named_state(value: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str,
             yield f"{prefix}notes", value
         for name, child in _children(value):
             yield from _named_state(child, f"{prefix}{name}.", seen)
-        if isinstance(value, LayerWithHiddenState):
-            yield from _named_state(value._hidden_state(), prefix, seen)
-            yield from ((prefix + name, each) for name, each in value._python_state().items())
+        if isinstance(value, KernelLayer):
+            yield from _named_state(value._named_state(), prefix, seen)
         # Keras's names for a layer's own variables differ from one run or release to the next.
         own = [variable for variable in value.variables if id(variable) not in seen]
         seen.update(map(id, own))
         yield from ((f"{prefix}#{place}", variable) for place, variable in enumerate(own))
+    elif isinstance(value, tf.train.experimental.PythonState):
+        yield prefix.removesuffix("."), value
     elif isinstance(value, tf.Variable | tf.Module):
         seen.add(id(value))
         yield f"{prefix}#", value

@@ -5,11 +5,8 @@ from typing import Any, Self, TypeVar, Unpack
 
 import keras
 
-from tf_sparse_ops._src import formats, stores
-from tf_sparse_ops._src.compat import LayerWithHiddenState
-from tf_sparse_ops._src.dispatch import choose
-from tf_sparse_ops._src.keras_xla import note_consent
-from tf_sparse_ops._src.stand_ins import users_own_types
+from tf_sparse_ops._src import formats, stores, target
+from tf_sparse_ops._src.compat.layers import LayerInCheckpoints
 from tf_sparse_ops._src.types import LayerOptions
 
 _Class = TypeVar("_Class", bound=type)
@@ -31,21 +28,23 @@ class KernelRunner(keras.layers.Layer):
     @property
     def supports_jit(self) -> bool:
         """Keras's default of XLA on a GPU must not replace the kernels unasked."""
-        if allowed := choose(native=self._jit_was_allowed, portable=True):
-            note_consent(self)
-        return allowed
+        if target.current().form is target.Form.PORTABLE:
+            target.agree_to_xla(self, agrees=True)
+            return True
+        return self._jit_was_allowed
 
     @supports_jit.setter
     def supports_jit(self, value: bool) -> None:
         self._jit_was_allowed = value
+        target.agree_to_xla(self, agrees=value)
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         # Tracing the call gives a functional model the op's own shapes, types and errors.
-        with users_own_types():
+        with target.with_declared_types():
             return keras.Operation.compute_output_spec(self, *args, **kwargs)
 
 
-class KernelLayer(KernelRunner):
+class KernelLayer(KernelRunner, LayerInCheckpoints):
     """One of our own layers."""
 
     config_names: tuple[str, ...] = ()
@@ -61,6 +60,10 @@ class KernelLayer(KernelRunner):
         """For a call that 0.2 let pass. A layer from one of its files must go on as it did."""
         if self.format_version > formats.OF_RELEASE_0_2:
             raise ValueError(message)
+
+    def _named_state(self) -> dict[str, Any]:
+        """What `tso.checkpoint` knows by name. It knows other variables by their places."""
+        return self._state_apart_from_weights()
 
     def _saved_notes(self) -> dict[str, Any]:
         """What gives the weights their meaning, for files to keep as JSON beside them."""
@@ -90,17 +93,17 @@ class KernelLayer(KernelRunner):
         return config | {name: bool(config[name]) for name in flags if name in config}
 
 
-class SeededLayer(KernelLayer, LayerWithHiddenState):
+class SeededLayer(KernelLayer):
     """Saves how far its random stream has come. Keras would start that again on loading."""
 
     seed_generator: Any = None
 
-    def _hidden_state(self) -> dict[str, keras.Variable]:
+    def _state_apart_from_weights(self) -> dict[str, keras.Variable]:
         return {} if self.seed_generator is None else {"seed_state": self.seed_generator.state}
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
-        for name, state in self._hidden_state().items():
+        for name, state in self._state_apart_from_weights().items():
             store[name] = state
 
     def load_own_variables(self, store: Any) -> None:

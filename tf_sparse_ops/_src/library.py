@@ -30,7 +30,7 @@ def _built_for() -> str:
     return version
 
 
-def _ask(function_name: str) -> str | None:
+def ask_library(function_name: str) -> str | None:
     function = c_interface[function_name]
     function.restype = ctypes.c_char_p
     answer: bytes | None = function()
@@ -40,7 +40,7 @@ def _ask(function_name: str) -> str | None:
 _TENSORFLOW_VERSION = _built_for()
 raw_ops = tf.load_op_library(str(_LIBRARY))
 c_interface = ctypes.CDLL(str(_LIBRARY))
-if _ask("tso_simd") is None:
+if ask_library("tso_simd") is None:
     raise ImportError(f"TSO_SIMD={os.environ['TSO_SIMD']!r} is not one of avx512, avx2, baseline")
 
 
@@ -54,4 +54,8 @@ def build_info() -> dict[str, str | None]:
         `"simd"`, the instruction set in use; `"cuda"`, the version built in or `None`; and
         `"tensorflow"`, the version that the kernels were compiled against.
     """
-    return {"simd": _ask("tso_simd"), "cuda": _ask("tso_cuda"), "tensorflow": _TENSORFLOW_VERSION}
+    return {
+        "simd": ask_library("tso_simd"),
+        "cuda": ask_library("tso_cuda"),
+        "tensorflow": _TENSORFLOW_VERSION,
+    }

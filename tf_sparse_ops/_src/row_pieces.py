@@ -1,4 +1,4 @@
-"""Loads a table, or an optimizer's state for it, that was saved in other shards than it has now."""
+"""How a table's rows lie in shards, and how to load those that were saved in other shards."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import RestoredByAssigning
+from tf_sparse_ops._src.compat.variables import RestoredByAssigning
 
 
 class Piece(RestoredByAssigning):
@@ -18,7 +18,7 @@ class Piece(RestoredByAssigning):
         self.shape, self.dtype = (len(rows), *shards[0].shape[1:]), shards[0].dtype
 
     def assign(self, value: Any) -> None:
-        for shard, own in zip(self._shards, _spans(sizes_of(self._shards)), strict=True):
+        for shard, own in zip(self._shards, spans_of(self._shards), strict=True):
             start, stop = max(own.start, self._rows.start), min(own.stop, self._rows.stop)
             if start < stop:
                 values = value[start - self._rows.start : stop - self._rows.start]
@@ -26,8 +26,16 @@ class Piece(RestoredByAssigning):
                 shard.value.scatter_update(tf.IndexedSlices(tf.cast(values, self.dtype), rows))
 
 
+def shard_spans(rows: int, count: int) -> list[range]:
+    return [range(rows * shard // count, rows * (shard + 1) // count) for shard in range(count)]
+
+
 def sizes_of(shards: Sequence[Any]) -> list[int]:
     return [shard.shape[0] for shard in shards]
+
+
+def spans_of(shards: Sequence[Any]) -> list[range]:
+    return _spans(sizes_of(shards))
 
 
 def in_sizes(shards: Sequence[keras.Variable], sizes: Sequence[int]) -> list[Piece]:
@@ -41,7 +49,8 @@ def as_saved(
     saved = [tuple(shape) for shape in shapes]
     if saved == [tuple(shard.shape) for shard in shards]:
         return shards
-    if not all(shards[0].shape and shape and shape[1:] == shards[0].shape[1:] for shape in saved):
+    own = tuple(shards[0].shape)
+    if not all(own and shape and shape[1:] == own[1:] for shape in saved):
         return None
     sizes = [shape[0] for shape in saved]
     return in_sizes(shards, sizes) if sizes and sum(sizes) == sum(sizes_of(shards)) else None

@@ -1,10 +1,7 @@
 """Keras layers. Importing the package is enough to load `.keras` files that hold them."""
 
+from tf_sparse_ops._src import public as _public
 from tf_sparse_ops._src.cast.layers import StochasticCast
-from tf_sparse_ops._src.collection.layers.collection import EmbeddingCollection
-from tf_sparse_ops._src.embedding.layers.embedding_bag import EmbeddingBag
-from tf_sparse_ops._src.embedding.layers.hashed_bag import HashedEmbeddingBag
-from tf_sparse_ops._src.embedding.layers.hashed_fields import HashedFields
 from tf_sparse_ops._src.graph.layers.gat_conv import GATConv
 from tf_sparse_ops._src.graph.layers.gatv2_conv import GATv2Conv
 from tf_sparse_ops._src.graph.layers.gcn_conv import GCNConv
@@ -17,6 +14,10 @@ from tf_sparse_ops._src.graph.layers.sage_conv import SAGEConv
 from tf_sparse_ops._src.graph.layers.send_recv import EdgeSoftmax, SendRecv, SendUERecv, SendUV
 from tf_sparse_ops._src.graph.layers.transformer_conv import TransformerConv
 from tf_sparse_ops._src.ranking.layers import RankAttention
+from tf_sparse_ops._src.tables.layers.collection import EmbeddingCollection
+from tf_sparse_ops._src.tables.layers.embedding_bag import EmbeddingBag
+from tf_sparse_ops._src.tables.layers.hashed_bag import HashedEmbeddingBag
+from tf_sparse_ops._src.tables.layers.hashed_fields import HashedFields
 
 __all__ = [
     "EdgeSoftmax",
@@ -40,3 +41,5 @@ __all__ = [
     "StochasticCast",
     "TransformerConv",
 ]
+
+_public.claim_classes(__name__)

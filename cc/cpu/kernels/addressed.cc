@@ -1,4 +1,5 @@
-// Sums from the rows of many matrices into the rows of many others.
+// Sums from the rows of many matrices into the rows of many others, for collections and optimizers.
+// Threads share the runs, and a long run is cut into fixed chunks, as reduce-inl.h describes.
 #include "cc/cpu/device.h"
 #include "cc/cpu/kernels/direct.h"
 #include "cc/cpu/simd/dispatch.h"

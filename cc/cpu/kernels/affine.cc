@@ -1,4 +1,6 @@
-// Products of many rows with small kernels. The rows are read where they lie, and only once.
+// Products of many rows with small kernels, and their gradient. The rows are read where they lie,
+// and only once. Threads share panels of rows. For the kernel's gradient, each fixed slab of rows
+// has a sum of its own, and those are added in order.
 #include "cc/core/affine.h"
 
 #include "cc/cpu/device.h"

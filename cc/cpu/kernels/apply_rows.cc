@@ -1,8 +1,10 @@
-// Sums each row's gradients and takes its step while the sum is at hand.
+// An optimizer's step. It sums each row's gradients, and applies the rule while the sum is at hand.
+// A run is the gradients of one row. Threads share the runs, and a long run is cut into fixed
+// chunks, as reduce-inl.h describes.
 #include "cc/engine/apply_rows.h"
 
 #include "cc/cpu/device.h"
-#include "cc/cpu/kernels/borrowed.h"
+#include "cc/cpu/kernels/shared_kernels.h"
 #include "cc/cpu/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -1,8 +1,11 @@
-// Attention's forward pass, with a running maximum and sum.
+// Attention's forward pass. A node's messages are one run, which is folded in batches with a
+// running maximum and sum of the scores, so no score is stored. Threads share the runs, and a long
+// run is cut into fixed chunks, as reduce-inl.h describes.
 #include "cc/engine/attention.h"
 
 #include <utility>
 
+#include "cc/core/fast_paths.h"
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"
 
@@ -10,7 +13,7 @@
 #define HWY_TARGET_INCLUDE "cc/cpu/kernels/attention.cc"
 #include "hwy/foreach_target.h"
 
-#include "cc/cpu/kernels/quads-inl.h"
+#include "cc/cpu/kernels/head_groups-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tso::cpu::HWY_NAMESPACE {
@@ -44,10 +47,10 @@ class SoftmaxState {
 template <class A>
 class AttendFold : public SoftmaxState<A> {
  public:
-  AttendFold(const AttentionArgs& args, const LinksAtNodes& links)
+  AttendFold(const AttentionArgs& args, const MessagesAtNodes& messages)
       : SoftmaxState<A>(args.attention),
         args_(args),
-        batch_(args.attention, links, args.attention.in.value, args.shares) {}
+        batch_(args.attention, messages, args.attention.in.value, args.shares) {}
 
   HWY_NOINLINE void operator()(int64_t node, int64_t begin, int64_t end, A* state) {
     A *largest = state + heads_ * stride_, *sums = largest + heads_;
@@ -74,8 +77,8 @@ class AttendFold : public SoftmaxState<A> {
     const bool rescales = before != largest && before != -INFINITY;
     const A scale = rescales ? hn::GetLane(Exp<A>(hn::Set(d, before) - shift)) : 1;
 
-    PerLink<A> weights;
-    const PerLink<A>* keep = batch_.Keep(head);
+    PerMessage<A> weights;
+    const PerMessage<A>* keep = batch_.Keep(head);
     Vec<A> total = hn::Zero(d);
     for (int k = 0; k < batch_.padded; k += kLanes<A>) {
       const Vec<A> powers = Exp<A>(batch_.scores.Load(k) - shift);
@@ -89,22 +92,22 @@ class AttendFold : public SoftmaxState<A> {
   }
 
   const AttentionArgs& args_;
-  LinkBatch<A> batch_;
+  MessageBatch<A> batch_;
 };
 
 // The same, four heads at a time.
-class QuadFold : public SoftmaxState<float> {
+class HeadGroupFold : public SoftmaxState<float> {
  public:
-  QuadFold(const AttentionArgs& args, const LinksAtNodes& links)
-      : SoftmaxState(args.attention), a_(args.attention), links_(a_, links) {}
+  HeadGroupFold(const AttentionArgs& args, const MessagesAtNodes& messages)
+      : SoftmaxState(args.attention), a_(args.attention), messages_(a_, messages) {}
 
   HWY_NOINLINE void operator()(int64_t node, int64_t begin, int64_t end, float* state) {
     float *largest = state + heads_ * stride_, *sums = largest + heads_;
     std::fill(state, sums + heads_, 0);
     std::fill_n(largest, heads_, -INFINITY);
     for (bool is_first = true; begin < end; is_first = false) {
-      links_.Take(node, begin, end);
-      for (int64_t h = 0; h < heads_; h += kQuad)
+      messages_.Take(node, begin, end);
+      for (int64_t h = 0; h < heads_; h += kHeadGroup)
         AddBatch(h, is_first, state + h * stride_, largest + h, sums + h);
     }
   }
@@ -112,39 +115,39 @@ class QuadFold : public SoftmaxState<float> {
  private:
   HWY_INLINE void AddBatch(int64_t head, bool is_first, float* values, float* largest,
                            float* sums) {
-    const QuadTag quad;
-    const int size = links_.count * kQuad;
-    links_.Score(head, scores_);
+    const HeadGroupTag group;
+    const int size = messages_.count * kHeadGroup;
+    messages_.Score(head, scores_);
     const Vec<float> before = hn::LoadDup128(Tag<float>(), largest);
     Vec<float> best = before;
     for (int i = 0; i < size; i += kLanes<float>) best = hn::Max(best, scores_.Load(i));
-    const Quad after = AcrossQuads(MaxReducer{}, best);
+    const HeadGroup after = AcrossMessages(MaxReducer{}, best);
     const Vec<float> shift = Repeated(FiniteShifts(after));
-    hn::StoreU(after, quad, largest);
+    hn::StoreU(after, group, largest);
     if (!is_first) Rescale(Exp<float>(before - shift), values, sums);
 
-    const QuadLinks::Quads* keep = links_.Keep(head);
+    const HeadGroupMessages::GroupScores* keep = messages_.Keep(head);
     Vec<float> total = hn::Zero(Tag<float>());
     for (int i = 0; i < size; i += kLanes<float>) {
       const Vec<float> powers = Exp<float>(scores_.Load(i) - shift);
       total += powers;
       scores_.Store(i, keep ? powers * keep->Load(i) : powers);
     }
-    hn::StoreU(hn::LoadU(quad, sums) + AcrossQuads(SumReducer{}, total), quad, sums);
+    hn::StoreU(hn::LoadU(group, sums) + AcrossMessages(SumReducer{}, total), group, sums);
     if (a_.in.value == a_.in.key && !HasScalarKeys(a_)) {
-      links_.AddWeighted</*kFetches=*/false>(a_.in.value, a_.width, head, &scores_, {values},
-                                             stride_);
+      messages_.AddWeighted</*kFetches=*/false>(a_.in.value, a_.width, head, &scores_, {values},
+                                                stride_);
     } else {
-      links_.AddWeighted</*kFetches=*/true>(a_.in.value, a_.width, head, &scores_, {values},
-                                            stride_);
+      messages_.AddWeighted</*kFetches=*/true>(a_.in.value, a_.width, head, &scores_, {values},
+                                               stride_);
     }
   }
 
-  HWY_INLINE void Rescale(Vec<float> quads, float* values, float* sums) const {
+  HWY_INLINE void Rescale(Vec<float> by_message, float* values, float* sums) const {
     const Tag<float> d;
     HWY_ALIGN float scales[kLanes<float>];
-    hn::Store(quads, d, scales);
-    for (int h = 0; h < kQuad; ++h) {
+    hn::Store(by_message, d, scales);
+    for (int h = 0; h < kHeadGroup; ++h) {
       sums[h] *= scales[h];
       for (float* end = values + stride_; values < end; values += kLanes<float>)
         hn::Store(hn::Load(d, values) * hn::Set(d, scales[h]), d, values);
@@ -152,16 +155,16 @@ class QuadFold : public SoftmaxState<float> {
   }
 
   const Attention a_;
-  QuadLinks links_;
-  QuadLinks::Quads scores_;
+  HeadGroupMessages messages_;
+  HeadGroupMessages::GroupScores scores_;
 };
 
 template <class A, class Fold>
-void AttendWith(Device& device, const AttentionArgs& args, const LinksAtNodes& links) {
+void AttendWith(Device& device, const AttentionArgs& args, const MessagesAtNodes& messages) {
   const Attention& a = args.attention;
   const int64_t stride = Fold::Stride(a);
   ReduceRuns<A>(
-      device, links.runs, Fold::StateSize(a), [&](int) HWY_ATTR { return Fold(args, links); },
+      device, messages.runs, Fold::StateSize(a), [&](int) HWY_ATTR { return Fold(args, messages); },
       [&](int64_t node, A* state) HWY_ATTR {
         const A *largest = state + a.heads * stride, *sums = largest + a.heads;
         for (int64_t h = 0, slice = node * a.heads; h < a.heads; ++h, ++slice) {
@@ -174,13 +177,13 @@ void AttendWith(Device& device, const AttentionArgs& args, const LinksAtNodes& l
 
 }  // namespace
 
-void Attend(Device& device, const AttentionArgs& args, const LinksAtNodes& links) {
-  if (FitsQuads(args.attention) && !args.shares) {
-    return AttendWith<float, QuadFold>(device, args, links);
+void Attend(Device& device, const AttentionArgs& args, const MessagesAtNodes& messages) {
+  if (FitsHeadGroups(args.attention) && !args.shares) {
+    return AttendWith<float, HeadGroupFold>(device, args, messages);
   }
   Visit<float, double>(args.attention.dtype, [&](auto element) {
     using A = decltype(element);
-    AttendWith<A, AttendFold<A>>(device, args, links);
+    AttendWith<A, AttendFold<A>>(device, args, messages);
   });
 }
 
@@ -190,8 +193,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tso::cpu {
 
-void Attend(Device& device, const AttentionArgs& args, const LinksAtNodes& links) {
-  TSO_DISPATCH(Attend)(device, args, links);
+void Attend(Device& device, const AttentionArgs& args, const MessagesAtNodes& messages) {
+  TSO_DISPATCH(Attend)(device, args, messages);
 }
 
 const Implement<AttentionArgs> kAttention(engine::Run);

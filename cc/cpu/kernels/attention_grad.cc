@@ -1,4 +1,7 @@
-// Attention's backward passes, which work the scores out again.
+// Attention's two backward passes, which work the scores out again: one over the messages into each
+// node, and one over those out of it. Threads share the runs, and a long run is cut into fixed
+// chunks, as reduce-inl.h describes.
+#include "cc/core/fast_paths.h"
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"
 #include "cc/engine/attention.h"
@@ -7,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "cc/cpu/kernels/attention_grad.cc"
 #include "hwy/foreach_target.h"
 
-#include "cc/cpu/kernels/quads_grad-inl.h"
+#include "cc/cpu/kernels/head_groups_grad-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tso::cpu::HWY_NAMESPACE {
@@ -20,7 +23,7 @@ class BackFold : public BackState<A> {
       : BackState<A>(pass),
         pass_(pass),
         a_(pass.args.attention),
-        batch_(a_, pass.links, pass.links.at_src ? pass.args.grad : a_.in.value,
+        batch_(a_, pass.messages, pass.messages.at_src ? pass.args.grad : a_.in.value,
                pass.args.shares_grad || pass.scores_grad || pass.weights) {}
 
   HWY_NOINLINE void operator()(int64_t node, int64_t begin, int64_t end, A* state) {
@@ -32,7 +35,7 @@ class BackFold : public BackState<A> {
         batch_.Prefetch(h);
         Differentiate(node, h);
         AddToScored(h, sums, sums + second);
-        if (pass_.links.at_src) {
+        if (pass_.messages.at_src) {
           AddWeighted(batch_, h * a_.width, a_.width, weights_, batch_.Carried(), sums + second);
         }
       }
@@ -40,14 +43,14 @@ class BackFold : public BackState<A> {
   }
 
  private:
-  // A head's column of a `[num_dst, heads]` tensor, at each link.
-  HWY_INLINE const PerLink<A>& AtDst(const void* tensor, int64_t node, int64_t head,
-                                     HeadColumns<A>& columns, PerLink<A>& filled) {
-    if (pass_.links.at_src) {
+  // A head's column of a `[num_dst, heads]` tensor, at each message.
+  HWY_INLINE const PerMessage<A>& AtDst(const void* tensor, int64_t node, int64_t head,
+                                        HeadColumns<A>& columns, PerMessage<A>& filled) {
+    if (pass_.messages.at_src) {
       if (head == 0) batch_.PrefetchAhead(tensor, 0, 1);
       return columns.Read(batch_, tensor, batch_.far, a_.heads, head);
     }
-    std::fill_n(filled.values, kLinksInABatch,
+    std::fill_n(filled.values, kMessagesInABatch,
                 static_cast<const A*>(tensor)[node * a_.heads + head]);
     return filled;
   }
@@ -55,15 +58,15 @@ class BackFold : public BackState<A> {
   // Fills in the weights, and the gradients of the scores.
   HWY_INLINE void Differentiate(int64_t node, int64_t head) {
     const Tag<A> d;
-    PerLink<A> dots, filled[2];
-    const PerLink<A>& log_sums = AtDst(pass_.args.log_sums, node, head, log_sums_, filled[0]);
-    const PerLink<A>& totals = AtDst(pass_.totals, node, head, totals_, filled[1]);
-    const PerLink<A>* keep = batch_.Keep(head);
+    PerMessage<A> dots, filled[2];
+    const PerMessage<A>& log_sums = AtDst(pass_.args.log_sums, node, head, log_sums_, filled[0]);
+    const PerMessage<A>& totals = AtDst(pass_.totals, node, head, totals_, filled[1]);
+    const PerMessage<A>* keep = batch_.Keep(head);
     const void* given = pass_.args.shares_grad;
-    const PerLink<A>* direct =
+    const PerMessage<A>* direct =
         given ? &direct_.Read(batch_, given, batch_.number, a_.heads, head) : nullptr;
     batch_.Score(head);
-    const auto near = batch_.Near(pass_.links.at_src ? a_.in.value : pass_.args.grad, a_.width);
+    const auto near = batch_.Near(pass_.messages.at_src ? a_.in.value : pass_.args.grad, a_.width);
     batch_.Dots(head, a_.width, near, batch_.Carried(), batch_.EdgeValues(), a_.in.edge_value,
                 dots);
     for (int k = 0, size = batch_.padded; k < size; k += kLanes<A>) {
@@ -80,7 +83,7 @@ class BackFold : public BackState<A> {
 
   HWY_INLINE void AddToScored(int64_t head, A* of_own, A* of_attention) {
     const Tag<A> d;
-    const bool at_src = pass_.links.at_src;
+    const bool at_src = pass_.messages.at_src;
     const auto add = [&](auto row, A* sums) HWY_ATTR {
       AddWeighted(batch_, head * a_.depth, a_.depth, scores_grad_, row, sums);
     };
@@ -107,18 +110,19 @@ class BackFold : public BackState<A> {
 
   const AttentionPass& pass_;
   const Attention& a_;
-  LinkBatch<A> batch_;
+  MessageBatch<A> batch_;
   HeadColumns<A> log_sums_, totals_, direct_;
-  PerLink<A> weights_, scores_grad_;
+  PerMessage<A> weights_, scores_grad_;
 };
 
 }  // namespace
 
 void AttendBack(Device& device, const AttentionPass& pass) {
   const Attention& a = pass.args.attention;
-  if (FitsQuads(a) && !pass.args.shares_grad) {
+  if (FitsHeadGroups(a) && !pass.args.shares_grad) {
     if (!HasScalarKeys(a)) {
-      return AttendBackWith<float>(device, pass, [&](int) HWY_ATTR { return QuadBackFold(pass); });
+      return AttendBackWith<float>(device, pass,
+                                   [&](int) HWY_ATTR { return HeadGroupBackFold(pass); });
     }
     const auto buffers = device.AllocatePerWorker<float>(ScalarKeysBackFold::BufferSize(a));
     return AttendBackWith<float>(device, pass, [&](int worker) HWY_ATTR {

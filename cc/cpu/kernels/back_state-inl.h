@@ -22,7 +22,7 @@ struct BackState {
   explicit BackState(const AttentionPass& pass) {
     const Attention& a = pass.args.attention;
     second_start = RoundUp(a.depth, kLanes<A>);
-    second_size = pass.links.at_src ? a.width : a.in.attention ? a.depth : 0;
+    second_size = pass.messages.at_src ? a.width : a.in.attention ? a.depth : 0;
     stride = second_start + RoundUp(second_size, kLanes<A>);
     size = a.heads * stride;
   }
@@ -34,21 +34,22 @@ template <class A, class MakeFold>
 void AttendBackWith(Device& device, const AttentionPass& pass, MakeFold make_fold) {
   const Attention& a = pass.args.attention;
   const AttentionTensors<void*>& grads = pass.args.grads;
-  A* firsts = static_cast<A*>(pass.links.at_src ? grads.key : grads.query);
-  A* seconds = static_cast<A*>(pass.links.at_src ? grads.value : pass.attention_parts);
+  A* firsts = static_cast<A*>(pass.messages.at_src ? grads.key : grads.query);
+  A* seconds = static_cast<A*>(pass.messages.at_src ? grads.value : pass.attention_parts);
   const A* attention = static_cast<const A*>(a.in.attention);
   const BackState<A> layout(pass);
   const int64_t stride = layout.stride, start = layout.second_start, size = layout.second_size;
-  ReduceRuns<A>(
-      device, pass.links.runs, a.heads * stride, make_fold, [&](int64_t node, A* state) HWY_ATTR {
-        for (int64_t h = 0, slice = node * a.heads; h < a.heads; ++h, ++slice, state += stride) {
-          for (int64_t c = 0; c < a.depth; ++c) {
-            firsts[slice * a.depth + c] =
-                attention ? state[c] * attention[h * a.depth + c] : state[c];
-          }
-          if (size > 0) ConvertRow(state + start, seconds + slice * size, size);
-        }
-      });
+  ReduceRuns<A>(device, pass.messages.runs, a.heads * stride, make_fold,
+                [&](int64_t node, A* state) HWY_ATTR {
+                  for (int64_t h = 0, slice = node * a.heads; h < a.heads;
+                       ++h, ++slice, state += stride) {
+                    for (int64_t c = 0; c < a.depth; ++c) {
+                      firsts[slice * a.depth + c] =
+                          attention ? state[c] * attention[h * a.depth + c] : state[c];
+                    }
+                    if (size > 0) ConvertRow(state + start, seconds + slice * size, size);
+                  }
+                });
 }
 
 }  // namespace tso::cpu::HWY_NAMESPACE

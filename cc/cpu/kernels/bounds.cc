@@ -1,4 +1,5 @@
-// Checks indices a vector at a time. The baseline has no 64-bit comparison for the compiler to use.
+// Checks that indices lie in a range, a vector at a time, for the range that the caller's thread
+// was given. The baseline has no 64-bit comparison for the compiler to use.
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"
 

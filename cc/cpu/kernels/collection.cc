@@ -1,7 +1,8 @@
-// A collection's ops.
+// Gives the CPU a collection's ops. Features that can be looked up in one pass take direct.h. The
+// others, and the gradients, take the engine's steps, which share their own work among threads.
 #include "cc/cpu/device.h"
-#include "cc/cpu/kernels/borrowed.h"
 #include "cc/cpu/kernels/direct.h"
+#include "cc/cpu/kernels/shared_kernels.h"
 #include "cc/engine/collection_grad.h"
 
 namespace tso::cpu {

@@ -1,4 +1,5 @@
-// A feature with one id for each example needs no sum, so its rows are copied.
+// A feature with one id for each example needs no sum, so its rows are copied. Threads share blocks
+// of examples.
 #include "cc/cpu/kernels/direct.h"
 
 namespace tso::cpu {

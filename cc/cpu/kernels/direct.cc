@@ -1,5 +1,8 @@
-// Decides which features are looked up in one pass.
+// Decides which features are looked up in one pass, and hands those to copy_rows.cc or direct-
+// inl.h. Threads share the features whose bags have to be measured for that.
 #include "cc/cpu/kernels/direct.h"
+
+#include "cc/core/fast_paths.h"
 
 namespace tso::cpu {
 namespace {
@@ -32,6 +35,7 @@ Path PathOf(const Collection& collection, const Feature& f) {
 
 std::vector<Feature> LookUpDirectly(Device& device, const Collection& collection) {
   const std::vector<Feature>& all = collection.features;
+  if (!IsOn(FastPath::kOnePassLookup)) return all;
   std::vector<Path> paths(all.size());
   device.ForEachRange(all.size(), all[0].row_splits.size, [&](int, int64_t begin, int64_t end) {
     for (int64_t f = begin; f < end; ++f) paths[f] = PathOf(collection, all[f]);

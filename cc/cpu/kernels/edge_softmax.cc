@@ -1,4 +1,5 @@
-// The softmax's exponential.
+// The softmax's exponential, in place, a vector at a time. Threads share ranges of the values. The
+// engine's reductions find each node's maximum and sum.
 #include "cc/engine/edge_softmax.h"
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"

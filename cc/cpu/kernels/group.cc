@@ -1,4 +1,6 @@
-// Stable grouping by counting: one pass when every key gets a run, a radix sort otherwise.
+// Stable grouping by counting: one pass when every key gets a run, and a radix sort otherwise. Each
+// task counts the keys of one stretch of the entries, and then writes that stretch to the places
+// that all the counts give.
 #include <utility>
 
 #include "cc/cpu/device.h"

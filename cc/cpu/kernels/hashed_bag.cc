@@ -1,8 +1,10 @@
-// Pooling hashed vectors.
+// Pools the vectors that ids hash to, by sum or by max. A bag is one run, whose ids are hashed a
+// window at a time. Threads share the runs, and a long run is cut into fixed chunks, as reduce-
+// inl.h describes.
 #include "cc/engine/hashed_bag.h"
 #include "cc/cpu/device.h"
-#include "cc/cpu/kernels/borrowed.h"
 #include "cc/cpu/kernels/direct.h"
+#include "cc/cpu/kernels/shared_kernels.h"
 #include "cc/cpu/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE

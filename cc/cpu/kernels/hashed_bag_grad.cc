@@ -1,4 +1,6 @@
-// The hashed bag's gradients. That of the weights hashes as it goes.
+// The hashed bag's gradients. That of the pool is left to the engine or to pool_scatter.cc. That of
+// the weights is a dot product for each id, which hashes as it goes, and threads share ranges of
+// the ids.
 #include "cc/engine/hashed_bag_grad.h"
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"

@@ -1,5 +1,6 @@
-// Finding, admitting and evicting the ids of dynamic tables. No content of a map's arrays can lead
-// out of bounds or into an endless loop.
+// Finds, admits and evicts the ids of dynamic tables. Threads share the ids for finding, and the
+// maps for admitting, so one thread changes a map. No content of a map's arrays can lead out of
+// bounds or into an endless loop.
 #include "cc/core/id_map.h"
 
 #include "cc/cpu/device.h"

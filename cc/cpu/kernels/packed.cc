@@ -1,7 +1,8 @@
-// Sums of packed rows.
+// Sums rows of 8-bit or 4-bit codes, which are unpacked in registers. A bag is one run. Threads
+// share the runs, and a long run is cut into fixed chunks, as reduce-inl.h describes.
 #include "cc/cpu/device.h"
-#include "cc/cpu/kernels/borrowed.h"
 #include "cc/cpu/kernels/direct.h"
+#include "cc/cpu/kernels/shared_kernels.h"
 #include "cc/cpu/simd/dispatch.h"
 #include "cc/engine/pack_rows.h"
 #include "cc/engine/packed_bag.h"

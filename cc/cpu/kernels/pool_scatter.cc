@@ -1,4 +1,6 @@
-// The gradient of a pool that has fewer rows than hashes, summed into a dense copy.
+// The gradient of a pool that has fewer rows than hashes. Fixed slabs of the ids are each summed
+// into a dense copy of the pool, and the copies are added in order. Tasks take a slab, or with many
+// threads one range of a copy's rows.
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"
 #include "cc/engine/steps.h"

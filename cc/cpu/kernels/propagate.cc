@@ -1,4 +1,6 @@
-// GCN's normalised sum, with a float32 row finished while it is at hand.
+// GCN's normalised sum, with a float32 row scaled while it is at hand. The edges into a node are
+// one run. Threads share the runs, and a long run is cut into fixed chunks, as reduce-inl.h
+// describes.
 #include "cc/engine/propagate.h"
 
 #include "cc/cpu/device.h"

@@ -1,4 +1,5 @@
-// Rank attention as small matrix products, one block at a time.
+// Rank attention as small matrix products, one block of weights at a time. For the output, a task
+// takes a tile of the items. For the weights' gradient, it takes a band of one block's rows.
 #include "cc/engine/rank_attention.h"
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"

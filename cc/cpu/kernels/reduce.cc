@@ -1,4 +1,5 @@
-// Reductions of gathered rows: message passing, and most gradients.
+// Reduces gathered rows by sum, mean, max or min, which serves message passing and most gradients.
+// Threads share the runs, and a long run is cut into fixed chunks, as reduce-inl.h describes.
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"
 

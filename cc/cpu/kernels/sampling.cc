@@ -1,4 +1,5 @@
-// Threads share the drawing of a hop's edges. Numbering the nodes goes in order, on one.
+// Draws neighbourhoods, and pairs that are no edge. Threads share the nodes whose edges a hop
+// draws. Numbering the nodes, and drawing the pairs, go in order on one thread.
 #include "cc/core/sampling.h"
 
 #include <unordered_set>

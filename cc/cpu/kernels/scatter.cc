@@ -1,4 +1,8 @@
+// Adds each edge's message to its receiver in the edges' order, on one thread. Sums are cut into
+// the chunks that the engine would use, so the bits are the same.
 #include "cc/cpu/kernels/scatter.h"
+
+#include "cc/core/fast_paths.h"
 
 #include <unordered_map>
 
@@ -155,6 +159,7 @@ bool ScatterIsFaster(const Device& device, const Edges& edges, Matrix out) {
   constexpr int64_t kMaxWidth = 32;
   constexpr double kCachedBytes = 1 << 19;  // Nothing is prefetched, so totals must fit in L2.
   const bool is_wide = out.dtype == DType::kFloat64;
+  if (!IsOn(FastPath::kScatter)) return false;
   if (!is_wide && out.dtype != DType::kFloat32) return false;
   if (edges.from.grouped() || edges.to.grouped()) return false;
   if (out.cols == 0 || out.cols > kMaxWidth) return false;

@@ -1,4 +1,6 @@
-// Messages of one operand. Most of the work is Device::Reduce.
+// Messages of one operand. Device::Reduce does most of the work, and this file adds the gradient of
+// max and min, which sums only where a sender has won. Threads share the runs, and a long run is
+// cut into fixed chunks, as reduce-inl.h describes.
 #include "cc/engine/send_recv.h"
 #include "cc/cpu/device.h"
 #include "cc/cpu/kernels/scatter.h"

@@ -1,4 +1,6 @@
-// Reduces messages that are made, in registers, of node data and edge data.
+// Reduces messages that are made, in registers, of node data and edge data. The edges into a node
+// are one run. Threads share the runs, and a long run is cut into fixed chunks, as reduce-inl.h
+// describes.
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"
 #include "cc/engine/messages.h"
@@ -19,7 +21,7 @@ struct ReadMessage {
   // An op that is chosen at run time makes too much code to unroll.
   static constexpr int kMaxVectors = std::is_same_v<Op, Product> ? 4 : 1;
 
-  Inbox inbox;
+  InEdges in_edges;
   const Accum<T>* x;
   SpreadEdges<T> y;
   Op op;
@@ -28,25 +30,25 @@ struct ReadMessage {
 
   HWY_INLINE void Prefetch(int64_t entry, int64_t offset, int64_t col, int64_t width) const {
     PrefetchTile(x + offset + col, width);
-    y.Prefetch(inbox.edges[entry], col);
+    y.Prefetch(in_edges.edges[entry], col);
   }
 
   template <class Count>
   HWY_INLINE Vec<T> operator()(int64_t run, int64_t entry, int64_t offset, int64_t col,
                                Count count) const {
-    const int64_t edge = inbox.edges[entry], sender = inbox.senders[entry];
+    const int64_t edge = in_edges.edges[entry], sender = in_edges.senders[entry];
     return keep(ApplyLanes(op, LoadWide(x + offset + col, count), y(edge, col)),
                 reversed ? run : sender, edge, reversed ? sender : run, col, count);
   }
 };
 
 template <class T>
-void ReduceMessagesOf(Device& device, const Inbox& inbox, const SendUeRecvArgs& args) {
+void ReduceMessagesOf(Device& device, const InEdges& in_edges, const SendUeRecvArgs& args) {
   using A = Accum<T>;
   const auto reduce = [&](auto reducer, auto op, auto keep) {
     const ReadMessage<T, decltype(op), decltype(keep)> read{
-        inbox, args.x.Row<A>(0), {device, args.y, args.x.cols}, op, keep, args.reversed};
-    ReduceAndStore<A, decltype(reducer)>(device, {inbox.runs, inbox.senders, args.x}, read,
+        in_edges, args.x.Row<A>(0), {device, args.y, args.x.cols}, op, keep, args.reversed};
+    ReduceAndStore<A, decltype(reducer)>(device, {in_edges.runs, in_edges.senders, args.x}, read,
                                          args.reduction == Reduction::kMean, args.out);
   };
   if (args.winners.given) {
@@ -63,9 +65,9 @@ void ReduceMessagesOf(Device& device, const Inbox& inbox, const SendUeRecvArgs& 
 
 }  // namespace
 
-void ReduceMessages(Device& device, const Inbox& inbox, const SendUeRecvArgs& args) {
+void ReduceMessages(Device& device, const InEdges& in_edges, const SendUeRecvArgs& args) {
   VisitFloat(args.y.dtype,
-             [&](auto element) { ReduceMessagesOf<decltype(element)>(device, inbox, args); });
+             [&](auto element) { ReduceMessagesOf<decltype(element)>(device, in_edges, args); });
 }
 
 }  // namespace tso::cpu::HWY_NAMESPACE
@@ -74,8 +76,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tso::cpu {
 
-void ReduceMessages(Device& device, const Inbox& inbox, const SendUeRecvArgs& args) {
-  TSO_DISPATCH(ReduceMessages)(device, inbox, args);
+void ReduceMessages(Device& device, const InEdges& in_edges, const SendUeRecvArgs& args) {
+  TSO_DISPATCH(ReduceMessages)(device, in_edges, args);
 }
 
 const Implement<SendUeRecvArgs> kSendUeRecv(engine::Run);

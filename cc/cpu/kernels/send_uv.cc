@@ -1,4 +1,5 @@
 // Writes a message for each edge, a batch at a time, so that narrow rows still fill vectors.
+// Threads share ranges of the edges.
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"
 #include "cc/engine/messages.h"

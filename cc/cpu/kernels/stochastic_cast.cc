@@ -1,3 +1,5 @@
+// Rounds values at random or to nearest, a vector at a time. Threads share batches of elements, and
+// an element's random word depends on its place alone.
 #include "cc/core/stochastic_cast.h"
 #include "cc/cpu/device.h"
 #include "cc/cpu/simd/dispatch.h"

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.cast import native, portable
-from tf_sparse_ops._src.dispatch import choose
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.types import DTypeLike, TensorLike
 
 Algorithm: TypeAlias = str | int | tf.random.Algorithm

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_sparse_ops._src import dispatch
+from tf_sparse_ops._src import fast_paths, target
 from tf_sparse_ops._src.graph.native import affine as native
 from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
 from tf_sparse_ops._src.graph.specs import Edges
@@ -29,9 +29,10 @@ def affine(
         and all(each.shape.is_fully_defined() for each in kernels)
         and [each.shape[1] for each in x] == [each.shape[0] for each in kernels]
         and sum(each.shape.num_elements() for each in kernels) <= _MAX_KERNEL_SIZE
-        and dispatch.stays_on_cpus()
+        and target.current().stays_on_cpus
+        and fast_paths.is_on("dense_kernel")
     )
-    form = dispatch.choose(native.affine, _stock) if suits_kernel else _stock
+    form = target.choose(native.affine, _stock) if suits_kernel else _stock
     return form(x, kernels, bias, relu)
 
 
@@ -44,7 +45,7 @@ def _stock(
 
 
 def sparse_product(x: tf.SparseTensor, kernel: tf.Tensor) -> tf.Tensor:
-    product = dispatch.choose(_as_messages, tf.sparse.sparse_dense_matmul)
+    product = target.choose(_as_messages, tf.sparse.sparse_dense_matmul)
     return product(tf.cast(x, kernel.dtype), kernel)
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.graph.edges import as_edges, grouped
 from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.graph.native import attention as native
 from tf_sparse_ops._src.graph.portable import attention as portable
 from tf_sparse_ops._src.graph.specs import Attention, Edges
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.tensors import num_rows, widen
 from tf_sparse_ops._src.types import TensorLike
 

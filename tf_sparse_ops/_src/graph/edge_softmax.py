@@ -5,11 +5,11 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.graph.edges import as_edges, is_graph, num_receivers
 from tf_sparse_ops._src.graph.native import edge_softmax as native
 from tf_sparse_ops._src.graph.portable import edge_softmax as portable
 from tf_sparse_ops._src.graph.specs import Edges, EdgesLike
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.tensors import widen
 from tf_sparse_ops._src.types import TensorLike
 

@@ -8,10 +8,10 @@ from typing import Any, ParamSpec, TypeVar
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.graph.native import edges as native
 from tf_sparse_ops._src.graph.portable import edges as portable
 from tf_sparse_ops._src.graph.specs import Edges, GraphArrays
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.tensors import Size, num_rows
 from tf_sparse_ops._src.types import TensorLike
 

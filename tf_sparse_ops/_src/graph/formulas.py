@@ -26,7 +26,7 @@ def with_loops(index: tf.Tensor, count: Size) -> tf.Tensor:
 def attend(
     ops: Primitives, inputs: Attention, src: tf.Tensor, dst: tf.Tensor, self_loops: bool
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The output, and each link's shares."""
+    """The output, and each message's shares."""
     size, is_replaced = num_rows(inputs.query), tf.zeros_like(dst, tf.bool)
     if self_loops:
         is_replaced = tf.concat([src == dst, tf.zeros([size], tf.bool)], axis=0)

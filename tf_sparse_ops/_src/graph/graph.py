@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.compat import is_about_to_cut_into_batches
+from tf_sparse_ops._src.compat.call_stack import is_about_to_cut_into_batches
 from tf_sparse_ops._src.graph.edge_softmax import softmax_along
 from tf_sparse_ops._src.graph.edges import as_edges, grouped, is_graph, listed_edges
 from tf_sparse_ops._src.graph.send_recv import send_along

@@ -3,13 +3,13 @@
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.graph.native import relations as native
 from tf_sparse_ops._src.graph.portable import relations as portable
 from tf_sparse_ops._src.graph.portable.edges import checked_ends
 from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
 from tf_sparse_ops._src.graph.specs import Edges
 from tf_sparse_ops._src.stock.checks import checked_index, with_shape
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.tensors import Size, num_rows
 from tf_sparse_ops._src.types import TensorLike
 

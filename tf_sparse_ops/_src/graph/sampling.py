@@ -8,12 +8,12 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.graph.edges import as_edges
 from tf_sparse_ops._src.graph.graph import Graph, as_graph, marked_as_block, square
 from tf_sparse_ops._src.graph.native import sampling as native
 from tf_sparse_ops._src.graph.portable import sampling as portable
 from tf_sparse_ops._src.stock.checks import with_shape
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.types import TensorLike
 
 

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple, overload
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.graph.edges import as_edges, num_receivers, takes_graph
 from tf_sparse_ops._src.graph.native import send_recv as native
 from tf_sparse_ops._src.graph.portable import messages as portable
 from tf_sparse_ops._src.graph.specs import REDUCE_OPS, TIES, Edges, EdgesLike
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.types import TensorLike
 
 

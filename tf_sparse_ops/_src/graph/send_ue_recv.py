@@ -5,13 +5,13 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.graph.edges import as_edges, num_receivers, takes_graph
 from tf_sparse_ops._src.graph.native import messages as native
 from tf_sparse_ops._src.graph.operands import nodes_and_edges
 from tf_sparse_ops._src.graph.portable import messages as portable
 from tf_sparse_ops._src.graph.send_recv import checked_reduction
 from tf_sparse_ops._src.graph.specs import MESSAGE_OPS, Edges, EdgesLike
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.types import TensorLike
 
 

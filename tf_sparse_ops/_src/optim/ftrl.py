@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.compat import local_copy
-from tf_sparse_ops._src.dispatch import choose
+from tf_sparse_ops._src.compat.variables import local_copy
 from tf_sparse_ops._src.optim.native import apply_rows as native
 from tf_sparse_ops._src.optim.portable import apply_rows as portable
 from tf_sparse_ops._src.optim.specs import Step
 from tf_sparse_ops._src.replicas import rows_of_all_replicas
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.types import TensorLike, Variable
 
 _TYPES = (tf.float32, tf.float64)

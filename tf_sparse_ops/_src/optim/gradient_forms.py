@@ -4,10 +4,10 @@ from typing import Self
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.gradients import Gradient, values_of, with_values
-from tf_sparse_ops._src.graph.send_recv import send_u_recv
+from tf_sparse_ops._src.row_sums import summed_rows
 from tf_sparse_ops._src.stock.segments import first_equal, numbers
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.tensors import num_rows, widen
 
 
@@ -21,7 +21,7 @@ def with_repeats_summed(grad: Gradient) -> Gradient:
         return grad
     rows, row_of = choose(tf.unique, lambda rows: (rows, first_equal(rows)))(grad.indices)
     entries = numbers(num_rows(grad.values))
-    sums = send_u_recv(grad.values, entries, row_of, out_size=num_rows(rows))
+    sums = summed_rows(grad.values, entries, row_of, num_rows(rows))
     return tf.IndexedSlices(sums, rows, grad.dense_shape)
 
 

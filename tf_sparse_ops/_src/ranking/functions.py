@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple, overload
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.dispatch import choose
-from tf_sparse_ops._src.graph.send_recv import send_u_recv
 from tf_sparse_ops._src.limits import MAX_RANK, MAX_SIZE
 from tf_sparse_ops._src.ranking import native, portable
+from tf_sparse_ops._src.row_sums import summed_rows
 from tf_sparse_ops._src.stock.checks import require
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.tensors import num_rows
 from tf_sparse_ops._src.types import TensorLike
 
@@ -158,7 +158,7 @@ def _details(
         x = tf.identity(x)
     # Absent pairs go to one more row, since XLA needs the number of edges to be fixed.
     places = tf.where(used, tf.range(num_rows(used), dtype=tf.int64), rows * pairs)
-    gathered = send_u_recv(x, neighbours, places, out_size=rows * pairs + 1)[:-1]
+    gathered = summed_rows(x, neighbours, places, rows * pairs + 1)[:-1]
     ins_rank = tf.pad(tf.cast(own_rank, x.dtype), [[0, rows - items], [0, 0]], constant_values=-1)
     return RankAttentionDetails(
         tf.reshape(gathered, _int64_list(rows, pairs * features)),

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.compat import get_keras_mask
+from tf_sparse_ops._src.compat.layers import get_keras_mask
 from tf_sparse_ops._src.kernel_layer import KernelLayer, serializable, weight_config
 from tf_sparse_ops._src.limits import MAX_RANK
 from tf_sparse_ops._src.ranking.functions import make_rank_offset, rank_attention

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import needs_gradient
+from tf_sparse_ops._src.compat.tracing import needs_gradient
 from tf_sparse_ops._src.library import raw_ops
 
 

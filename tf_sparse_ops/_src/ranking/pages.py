@@ -2,8 +2,7 @@
 
 import tensorflow as tf
 
-from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.compat import is_traced_for_xla
+from tf_sparse_ops._src import arguments, target
 from tf_sparse_ops._src.ranking.functions import make_rank_offset, rank_attention
 from tf_sparse_ops._src.stock.checks import as_list, require, require_each, with_shape
 from tf_sparse_ops._src.stock.segments import numbers, reduced, replace, sums, take
@@ -70,7 +69,7 @@ def _within(ranks: tf.Tensor, max_rank: int) -> tf.Tensor:
 def ranks_of_whole_pages(page_ids: TensorLike, ranks: TensorLike) -> tf.Tensor:
     """A page that a batch has cut shows in its later part, whose ranks exceed its size."""
     pages, ranks = arguments.as_index_pair(("page_ids", "ranks"), page_ids, ranks, labels=True)
-    if is_traced_for_xla():  # It cannot raise.
+    if target.current().form is target.Form.XLA:  # It cannot raise.
         return ranks
     pages = as_list("page_ids", pages)
     ranks = tf.cast(with_shape("ranks", ranks, [num_rows(pages)]), tf.int64)

@@ -9,8 +9,8 @@ from string import Formatter
 import numpy as np
 import tensorflow as tf
 
-from tf_sparse_ops._src.dispatch import choose
 from tf_sparse_ops._src.limits import MAX_SIZE
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.tensors import Size
 from tf_sparse_ops._src.types import TensorLike
 

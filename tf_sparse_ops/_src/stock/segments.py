@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import is_branch_for_xla, is_traced_for_xla
+from tf_sparse_ops._src import target
 from tf_sparse_ops._src.tensors import Size, ensure_shape, num_rows
 
 
@@ -23,14 +23,14 @@ def with_rows_like(matrix: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
 
 
 def numbers(count: Size) -> tf.Tensor:
-    if isinstance(count, int) or not is_traced_for_xla():
+    if isinstance(count, int) or target.current().form is not target.Form.XLA:
         return tf.range(count, dtype=tf.int64)
     return tf.cast(tf.range(_narrowed_for_xla(count)), tf.int64)
 
 
 def _narrowed_for_xla(size: Size) -> Size:
     """A size that XLA learns only as it runs, such as that of a branch's result, must be int32."""
-    return tf.cast(size, tf.int32) if is_traced_for_xla() else size
+    return tf.cast(size, tf.int32) if target.current().form is target.Form.XLA else size
 
 
 def replace(values: tf.Tensor, where: tf.Tensor, by: float) -> tf.Tensor:
@@ -56,7 +56,7 @@ def reduced(
     # XLA refuses to have no segments, and in a branch it cannot differentiate a slice of them.
     size = _narrowed_for_xla(size)
     padded = reduce(rows, segments, tf.maximum(size, 1))
-    return tf.gather(padded, numbers(size)) if is_branch_for_xla() else padded[:size]
+    return tf.gather(padded, numbers(size)) if target.current().is_xla_branch else padded[:size]
 
 
 def sums(rows: tf.Tensor, segments: tf.Tensor, size: Size) -> tf.Tensor:

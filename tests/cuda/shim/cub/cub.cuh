@@ -1,4 +1,4 @@
-// Plain stand-ins for the CUB calls that our kernels make.
+// Plain versions of the CUB calls that our kernels make.
 #pragma once
 
 #include <cuda_runtime.h>

@@ -9,16 +9,8 @@ import tensorflow as tf
 
 from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.graph.layers.attention import Attended, AttentionConvolution
-from tf_sparse_ops._src.graph.layers.convolution import (
-    ConvolutionOptions,
-    checked_flag,
-)
-from tf_sparse_ops._src.graph.layers.nodes import (
-    Features,
-    Nodes,
-    feature_widths,
-    is_pair,
-)
+from tf_sparse_ops._src.graph.layers.convolution import ConvolutionOptions, checked_flag
+from tf_sparse_ops._src.graph.layers.nodes import Features, Nodes, feature_widths, is_pair
 from tf_sparse_ops._src.graph.specs import Attention
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.tensors import widen

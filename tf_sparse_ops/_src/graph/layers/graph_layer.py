@@ -8,10 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_sparse_ops._src import target
 from tf_sparse_ops._src.graph.edges import is_graph
 from tf_sparse_ops._src.graph.graph import as_graph
 from tf_sparse_ops._src.kernel_layer import KernelRunner, serializable
-from tf_sparse_ops._src.stand_ins import may_stand_in
 
 
 @serializable
@@ -63,5 +63,6 @@ def _restored(value: Any) -> Any:
 
 
 def _suits_a_graph(array: Any) -> bool:
-    """To rebuild a subclassed model, Keras stands floats in for the arrays."""
-    return bool(array.dtype == "uint32" or (tf.is_tensor(array) and may_stand_in(array)))
+    """To rebuild a subclassed model, Keras passes floats in place of the arrays."""
+    is_float = tf.is_tensor(array) and array.dtype.is_floating
+    return bool(array.dtype == "uint32" or (is_float and target.current().floats_may_be_ids))

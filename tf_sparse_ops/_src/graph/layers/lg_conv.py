@@ -7,17 +7,9 @@ from typing import Unpack
 import tensorflow as tf
 
 from tf_sparse_ops._src.graph.graph import Graph
-from tf_sparse_ops._src.graph.layers.convolution import (
-    checked_flag,
-)
+from tf_sparse_ops._src.graph.layers.convolution import checked_flag
 from tf_sparse_ops._src.graph.layers.graph_layer import GraphLayer
-from tf_sparse_ops._src.graph.layers.nodes import (
-    Nodes,
-    Rows,
-    dense,
-    is_pair,
-    signals_first,
-)
+from tf_sparse_ops._src.graph.layers.nodes import Nodes, Rows, dense, is_pair, signals_first
 from tf_sparse_ops._src.graph.layers.propagation import propagate
 from tf_sparse_ops._src.kernel_layer import KernelLayer, serializable
 from tf_sparse_ops._src.tensors import widen

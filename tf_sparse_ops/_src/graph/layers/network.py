@@ -3,6 +3,7 @@
 import keras
 import tensorflow as tf
 
+from tf_sparse_ops._src import fast_paths
 from tf_sparse_ops._src.graph.affine import affine
 
 # None of these makes a mask, so a `Sequential` of them is no more than each one in turn.
@@ -19,7 +20,8 @@ _SIMPLE_LAYERS = (
 def apply_network(network: keras.Layer, rows: tf.Tensor) -> tf.Tensor:
     """`network(rows)`, in which an ordinary dense layer takes one pass over the rows."""
     is_plain = (
-        network.built
+        fast_paths.is_on("gin_network")
+        and network.built
         and network.dtype_policy.name == "float32"  # Quantizing changes the name too.
         and network.activity_regularizer is None
         and rows.dtype == tf.float32

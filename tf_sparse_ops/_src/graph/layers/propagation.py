@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.dispatch import choose
+from tf_sparse_ops._src import fast_paths, target
 from tf_sparse_ops._src.graph.degrees import as_edge_weight, inverse_roots, weighted_degrees
 from tf_sparse_ops._src.graph.edges import grouped
 from tf_sparse_ops._src.graph.layers.nodes import Nodes, for_each_row
@@ -46,7 +46,7 @@ def propagate(
         require(is_whole, _ON_A_BLOCK, sources=sources, targets=size),
         require(num_rows(rows) == size, mismatch, nodes=size, rows=num_rows(rows)),
     ):
-        if weights is None and choose(native=True, portable=False):
+        if weights is None and target.current().has_kernels and fast_paths.is_on("fused_gcn"):
             return native.propagate(grouped(edges, size, size), rows, bool(self_loops))
         # The loops are a term of their own, so that a Graph need not be grouped again.
         loops = None

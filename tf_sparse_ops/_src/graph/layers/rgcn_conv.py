@@ -8,15 +8,8 @@ import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.graph.graph import Graph
-from tf_sparse_ops._src.graph.layers.convolution import (
-    Convolution,
-    ConvolutionOptions,
-)
-from tf_sparse_ops._src.graph.layers.nodes import (
-    Features,
-    Nodes,
-    feature_widths,
-)
+from tf_sparse_ops._src.graph.layers.convolution import Convolution, ConvolutionOptions
+from tf_sparse_ops._src.graph.layers.nodes import Features, Nodes, feature_widths
 from tf_sparse_ops._src.graph.relations import relational_means
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.types import Activation, TensorLike

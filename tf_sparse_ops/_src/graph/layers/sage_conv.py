@@ -8,10 +8,7 @@ import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.graph.graph import Graph
-from tf_sparse_ops._src.graph.layers.convolution import (
-    Convolution,
-    ConvolutionOptions,
-)
+from tf_sparse_ops._src.graph.layers.convolution import Convolution, ConvolutionOptions
 from tf_sparse_ops._src.graph.layers.nodes import Features, Nodes, dense, feature_widths
 from tf_sparse_ops._src.graph.send_recv import send_along
 from tf_sparse_ops._src.kernel_layer import serializable

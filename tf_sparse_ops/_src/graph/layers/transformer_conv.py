@@ -6,14 +6,8 @@ from typing import Any, Unpack
 
 from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.graph.layers.attention import Attended, AttentionConvolution
-from tf_sparse_ops._src.graph.layers.convolution import (
-    ConvolutionOptions,
-)
-from tf_sparse_ops._src.graph.layers.nodes import (
-    Features,
-    Nodes,
-    feature_widths,
-)
+from tf_sparse_ops._src.graph.layers.convolution import ConvolutionOptions
+from tf_sparse_ops._src.graph.layers.nodes import Features, Nodes, feature_widths
 from tf_sparse_ops._src.graph.specs import Attention
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.types import Activation, Shape, TensorLike

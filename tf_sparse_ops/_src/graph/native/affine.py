@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import needs_gradient
+from tf_sparse_ops._src.compat.tracing import needs_gradient
 from tf_sparse_ops._src.gradients import Gradients, gradient_of
 from tf_sparse_ops._src.library import raw_ops
 

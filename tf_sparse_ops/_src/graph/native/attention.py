@@ -10,16 +10,18 @@ from tf_sparse_ops._src.graph import formulas
 from tf_sparse_ops._src.graph.native.edge_softmax import edge_softmax
 from tf_sparse_ops._src.graph.native.edges import edges_of
 from tf_sparse_ops._src.graph.native.messages import send_ue_recv
-from tf_sparse_ops._src.graph.native.send_recv import summed
 from tf_sparse_ops._src.graph.specs import Attention, Edges
 from tf_sparse_ops._src.library import raw_ops
+from tf_sparse_ops._src.row_sums import summed_by_kernel
 from tf_sparse_ops._src.stock.segments import numbers
 from tf_sparse_ops._src.tensors import num_rows
 
 _REQUIRED, _OPTIONAL = Attention._fields[:3], Attention._fields[3:]
 _UNFUSED = formulas.Primitives(
-    take=lambda rows, index: summed(rows, index, numbers(num_rows(index)), num_rows(index)),
-    sums=lambda rows, index, size: summed(rows, numbers(num_rows(index)), index, size),
+    take=lambda rows, index: summed_by_kernel(
+        rows, index, numbers(num_rows(index)), num_rows(index)
+    ),
+    sums=lambda rows, index, size: summed_by_kernel(rows, numbers(num_rows(index)), index, size),
     softmax=lambda scores, index, size: edge_softmax(scores, size, index, [])[0],
 )
 
@@ -27,7 +29,7 @@ _UNFUSED = formulas.Primitives(
 def attend(
     edges: Edges, inputs: Attention, self_loops: bool, with_shares: bool
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The output and, if asked for, each link's shares."""
+    """The output and, if asked for, each message's shares."""
     output, _, shares = raw_ops.tso_graph_attention(
         with_shares=with_shares, **_arguments(edges, inputs, self_loops)
     )
@@ -55,7 +57,7 @@ def _or_zeros(grads: Sequence[tf.Tensor | None], like: Sequence[tf.Tensor]) -> l
     return [tf.zeros_like(x) if grad is None else grad for grad, x in zip(grads, like, strict=True)]
 
 
-def _sums_of_links(
+def _sums_of_messages(
     edges: Edges, terms: tf.Tensor, inputs: Attention, self_loops: bool
 ) -> tf.Tensor:
     """At each destination, through the groups that the edges have already."""
@@ -70,7 +72,10 @@ def _attention_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> Gradie
     (edges, inputs, self_loops), (output, log_sums, shares) = _call_of(op), op.outputs
     (grad,), of_shares = _or_zeros(upstream[:1], [output]), []
     if op.get_attr("with_shares") and upstream[2] is not None:
-        of_shares = [upstream[2], _sums_of_links(edges, shares * upstream[2], inputs, self_loops)]
+        of_shares = [
+            upstream[2],
+            _sums_of_messages(edges, shares * upstream[2], inputs, self_loops),
+        ]
     grads = raw_ops.tso_graph_attention_grad(
         output=output,
         log_sums=log_sums,

@@ -3,9 +3,9 @@
 import tensorflow as tf
 
 from tf_sparse_ops._src.gradients import Gradients, gradient_of
-from tf_sparse_ops._src.graph.native.send_recv import summed
 from tf_sparse_ops._src.library import raw_ops
 from tf_sparse_ops._src.limits import MAX_SIZE
+from tf_sparse_ops._src.row_sums import summed_by_kernel
 from tf_sparse_ops._src.stock.checks import require
 from tf_sparse_ops._src.tensors import Size, num_rows
 
@@ -43,10 +43,10 @@ def _softmax_grad_gradient(op: tf.Operation, upstream: tf.Tensor) -> Gradients:
     dst, numbers = tf.cast(dst, tf.int64), tf.range(num_rows(shares), dtype=tf.int64)
 
     def total(per_edge: tf.Tensor) -> tf.Tensor:
-        return summed(per_edge, numbers, dst, num_rows(log_sums_grad))
+        return summed_by_kernel(per_edge, numbers, dst, num_rows(log_sums_grad))
 
     def spread(per_node: tf.Tensor) -> tf.Tensor:
-        return summed(per_node, dst, numbers, num_rows(shares))
+        return summed_by_kernel(per_node, dst, numbers, num_rows(shares))
 
     pull = total(upstream * shares)
     centred = grad + spread(log_sums_grad - total(shares * grad))

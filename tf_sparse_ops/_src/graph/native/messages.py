@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import needs_gradient
+from tf_sparse_ops._src.compat.tracing import needs_gradient
 from tf_sparse_ops._src.gradients import Gradients, gradient_of, text_attr
 from tf_sparse_ops._src.graph.native.edges import edges_of, in_degrees
 from tf_sparse_ops._src.graph.specs import Edges

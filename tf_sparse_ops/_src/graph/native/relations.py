@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import needs_gradient
+from tf_sparse_ops._src.compat.tracing import needs_gradient
 from tf_sparse_ops._src.gradients import Gradients, gradient_of
 from tf_sparse_ops._src.graph.native.edges import edges_of
 from tf_sparse_ops._src.graph.specs import Edges

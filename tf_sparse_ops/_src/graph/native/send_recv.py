@@ -24,11 +24,6 @@ def send_recv(
     return tf.cast(output, x.dtype) if split_ties else output, dst_count
 
 
-def summed(x: tf.Tensor, src_index: tf.Tensor, dst_index: tf.Tensor, size: Size) -> tf.Tensor:
-    """For other ops' gradients: unlike a stock segment sum, it is deterministic on a GPU."""
-    return raw_ops.tso_send_recv(x, size, src_index, [], dst_index, [])[0]
-
-
 @gradient_of("Tso>SendRecv")
 def _send_recv_gradient(op: tf.Operation, grad: tf.Tensor, _: None) -> Gradients:
     x, result, edges = op.inputs[0], op.outputs[0], edges_of(op, 2)

@@ -18,19 +18,19 @@ _STOCK = formulas.Primitives(
 def attend(
     edges: Edges, inputs: Attention, self_loops: bool, with_shares: bool
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The output, and each link's shares."""
+    """The output, and each message's shares."""
     num_src, num_dst = num_rows(inputs.key), num_rows(inputs.query)
     src, dst = checked_ends(edges, num_src, num_dst)
     (_, heads, depth), (_, _, width) = (
         tf.unstack(tf.shape(x, tf.int64), 3) for x in (inputs.query, inputs.value)
     )
-    links = num_rows(src) + (num_dst if self_loops else 0)
+    messages = num_rows(src) + (num_dst if self_loops else 0)
     shapes = {
         "key": [num_src, heads, depth],
         "value": [num_src, heads, width],
-        "bias": [links, heads],
-        "edge_key": [links, heads, depth],
-        "edge_value": [links, heads, width],
+        "bias": [messages, heads],
+        "edge_key": [messages, heads, depth],
+        "edge_value": [messages, heads, width],
     }
     given = {name: each for name, each in inputs._asdict().items() if each is not None}
     checked = {

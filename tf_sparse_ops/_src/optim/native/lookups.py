@@ -10,8 +10,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.embedding.specs import shard_spans
+from tf_sparse_ops._src import fast_paths
 from tf_sparse_ops._src.gradients import Gradient
+from tf_sparse_ops._src.row_pieces import shard_spans
 
 _INPUTS = "grads", "max_indices", "ids", "row_splits", "per_id_weights"
 _TABLE_SIZES = "table_rows", "table_dims", "table_shards"
@@ -22,7 +23,7 @@ def of_collections(
     variables: Sequence[tf.Variable], grads: Sequence[Gradient]
 ) -> Iterator[tuple[list[int], dict[str, Any]]]:
     """For each collection, the places of its gradients, and what `Tso>StepFeatures` needs."""
-    if tf.executing_eagerly() or tf.distribute.has_strategy():
+    if tf.executing_eagerly() or tf.distribute.has_strategy() or not fast_paths.is_on("fused_step"):
         return
     by_shard: dict[tf.Operation, dict[int, int]] = {}
     for place, grad in enumerate(grads):

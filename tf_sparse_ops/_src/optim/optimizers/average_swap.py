@@ -9,7 +9,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import variable_id
 from tf_sparse_ops._src.tensors import is_half, widen
 
 
@@ -18,7 +17,7 @@ class SwappingStrategy:
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
         self._strategy = strategy
-        self._widened: dict[str, _Widened] = {}
+        self._widened: dict[int, _Widened] = {}
 
     def __getattr__(self, name: str) -> Any:
         owner = self._strategy if hasattr(self._strategy, name) else self._strategy.extended
@@ -42,7 +41,7 @@ class SwappingStrategy:
     def _in_float32(self, variable: tf.Variable) -> Any:
         if not is_half(variable):
             return variable
-        return self._widened.setdefault(variable_id(variable), _Widened(variable))
+        return self._widened.setdefault(id(variable), _Widened(variable))
 
 
 class _Widened:

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import local_copy
+from tf_sparse_ops._src.compat.variables import local_copy
 from tf_sparse_ops._src.limits import MAX_TABLE_ROWS
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from tf_sparse_ops._src.compat import kept_from_decay
+from tf_sparse_ops._src.compat.optimizers import kept_from_decay
 
 EXCLUSIONS_KEY = "excluded_from_weight_decay"
 

@@ -7,9 +7,11 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import formats, stores
-from tf_sparse_ops._src.compat import trained_by
+from tf_sparse_ops._src.compat.optimizers import trained_by
 from tf_sparse_ops._src.gradients import Gradient, values_of
 from tf_sparse_ops._src.kernel_layer import serializable
+from tf_sparse_ops._src.optim.optimizers.table_state import become
+from tf_sparse_ops._src.table_records import note_optimizer
 
 SCALING_VARIABLES = 4
 """A file lists the wrapper's count of steps, rate, count of finite steps and scale first."""
@@ -39,7 +41,12 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
     def build(self, var_list: Sequence[Any]) -> None:
         if not self.built:
             super().build(var_list)
+            note_optimizer(self, var_list)
             self._load_scaling()
+
+    def _forget_weights(self) -> None:
+        options = self.initial_scale, self.dynamic_growth_steps, self.name
+        become(self, type(self)(self.inner_optimizer, *options))
 
     def load_own_variables(self, store: Any) -> None:
         """The inner optimizer has entries of its own, so it need not fit the copy in these."""
@@ -84,14 +91,12 @@ def become_scaled(optimizer: keras.Optimizer, store: Any) -> None:
     """Makes this very object the wrapper that a `.keras` file has the state of, but no config.
 
     Under `mixed_float16`, `compile` wraps the optimizer, and a functional model saves neither that
-    nor its policy. The loaded model holds the bare optimizer, which cannot reach the model to be
-    replaced. Keras goes on to load `inner_optimizer`, which is what this object was.
+    nor its policy. So the loaded model holds the bare optimizer.
+    Keras goes on to load `inner_optimizer`, which is what this object was.
     """
     inner = object.__new__(type(optimizer))
     vars(inner).update(vars(optimizer))
     wrapper = LossScaleOptimizer(inner, name="loss_scale_optimizer")
     wrapper.build(trained_by(inner))
     wrapper.load_own_variables(store)
-    vars(optimizer).clear()
-    vars(optimizer).update(vars(wrapper))
-    object.__setattr__(optimizer, "__class__", LossScaleOptimizer)
+    become(optimizer, wrapper)

@@ -4,14 +4,19 @@ Keras numbers an optimizer's variables. A further entry says what each of them i
 """
 
 import collections
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
+import numpy.typing as npt
+import tensorflow as tf
 
-from tf_sparse_ops._src import formats, row_pieces, stores, tables
-from tf_sparse_ops._src.compat import StagedOptimizer, trained_by
+from tf_sparse_ops._src import formats, row_pieces, stores, table_records
+from tf_sparse_ops._src.compat.optimizers import StagedOptimizer, trained_by
+from tf_sparse_ops._src.optim.optimizers.fresh_rows import restart_rows
 from tf_sparse_ops._src.optim.optimizers.table_state import variables_as_saved
 from tf_sparse_ops._src.tensors import widen
 
@@ -25,7 +30,7 @@ Role = tuple[str | None, str]
 
 def layout_of(optimizer: StagedOptimizer) -> Layout:
     trained = trained_by(optimizer)
-    tags = {table: table.tag for table in tables.shards_by_table(trained)}
+    tags = {table: table.tag for table in table_records.shards_by_table(trained)}
     others = _other_weights(trained)
     return {
         formats.VERSION_KEY: formats.FORMAT_VERSION,
@@ -55,7 +60,7 @@ def load_by_role(optimizer: StagedOptimizer, layout: Layout, entries: Mapping[st
         if str(place) in entries:
             saved[tuple(role)].append(entries[str(place)])
     trained = trained_by(optimizer)
-    tags = _tags_in_file(list(tables.shards_by_table(trained)), layout["tables"])
+    tags = _tags_in_file(list(table_records.shards_by_table(trained)), layout["tables"])
     places = _places_in_file(list(map(_path_of, _other_weights(trained))), layout["weights"])
     own = collections.defaultdict(list)
     for role, variable in zip(_roles(optimizer, tags, places), optimizer.variables, strict=True):
@@ -63,11 +68,45 @@ def load_by_role(optimizer: StagedOptimizer, layout: Layout, entries: Mapping[st
     loaded = {
         id(each) for role in own if row_pieces.load(own[role], saved[role]) for each in own[role]
     }
+    changes = {each["tag"]: table_records.Changes(**each) for each in layout.get("changes", ())}
+    were_set = {table for table, tag in tags.items() if tag in changes and changes[tag].was_set}
     # Only the first step starts an average from its weight, and the file's count is past that.
     for weight in trained:
         average = optimizer._named_slots(weight).get("average")
-        if average is not None and (id(average) not in loaded or _was_set_since_loading(weight)):
+        was_set = getattr(weight, "table", None) in were_set
+        if average is not None and (id(average) not in loaded or was_set):
             average.assign(widen(keras.ops.convert_to_tensor(weight)))
+    for table, shards in table_records.shards_by_table(trained).items():
+        if tags[table] in changes:
+            _restart(optimizer, shards, np.array(changes[tags[table]].evicted_rows, np.int64))
+
+
+def _restart(optimizer: keras.Optimizer, shards: Sequence[Any], rows: npt.NDArray[Any]) -> None:
+    for shard, span in zip(shards, row_pieces.spans_of(shards), strict=True):
+        if len(own := rows[(rows >= span.start) & (rows < span.stop)] - span.start):
+            fresh = tf.IndexedSlices(shard.value.sparse_read(own), tf.constant(own))
+            restart_rows([optimizer], shard, fresh)
+
+
+class WaitingState:
+    """What an optimizer has loaded before it was built, and what has become of the tables since."""
+
+    def __init__(self, layout: Layout, arrays: dict[str, Any]) -> None:
+        self._loaded_layout, self.arrays = layout, arrays
+        earlier = {each["tag"]: each for each in layout.get("changes", ())}
+        self._changes = [
+            table_records.Changes(**earlier.get(tag, {"tag": tag})) for tag in layout["tables"]
+        ]
+        for changes in self._changes:
+            table_records.watch_loaded_table(changes)
+
+    def layout(self) -> Layout:
+        return self._loaded_layout | {"changes": list(map(dataclasses.asdict, self._changes))}
+
+    def load_into(self, optimizer: StagedOptimizer) -> None:
+        load_by_role(optimizer, self.layout(), self.arrays)
+        for table in table_records.shards_by_table(trained_by(optimizer)):
+            table.unseen_changes.clear()
 
 
 def load_by_position(optimizer: keras.Optimizer, arrays: Sequence[Any]) -> bool:
@@ -80,25 +119,25 @@ def load_by_position(optimizer: keras.Optimizer, arrays: Sequence[Any]) -> bool:
     return True
 
 
-def resharded_tables(weights: Sequence[Any]) -> dict[tables.TableRecord, Sequence[int]]:
+def resharded_tables(weights: Sequence[Any]) -> dict[table_records.TableRecord, Sequence[int]]:
     """For each table that was loaded from other shards than its own, the sizes of those."""
     return {
         table: table.loaded.sizes
-        for table, shards in tables.shards_by_table(weights).items()
+        for table, shards in table_records.shards_by_table(weights).items()
         if table.loaded and table.loaded.sizes and table.loaded.sizes != row_pieces.sizes_of(shards)
     }
 
 
 def _roles(
     optimizer: StagedOptimizer,
-    tags: Mapping[tables.TableRecord, str | None],
+    tags: Mapping[table_records.TableRecord, str | None],
     places: Sequence[int | None],
 ) -> list[Role]:
     """The file knows a table by its tag, and another weight by its place among those."""
     of_slots: dict[int, Role] = {}
     other_places = iter(places)
     for weight in trained_by(optimizer):
-        if isinstance(weight, tables.Shard):
+        if isinstance(weight, table_records.Shard):
             owner = f"table {tags[weight.table]}"
         else:
             owner = f"weight {next(other_places)}"
@@ -112,8 +151,8 @@ def _roles(
 
 
 def _tags_in_file(
-    own: Sequence[tables.TableRecord], saved: Sequence[str]
-) -> dict[tables.TableRecord, str | None]:
+    own: Sequence[table_records.TableRecord], saved: Sequence[str]
+) -> dict[table_records.TableRecord, str | None]:
     """A table whose layer has read no file goes by its place, as when only the state is loaded."""
     by_place = dict(zip(own, saved, strict=True)) if len(own) == len(saved) else {}
     return {
@@ -132,14 +171,9 @@ def _places_in_file(own: Sequence[str], saved: Sequence[str]) -> Sequence[int | 
 
 
 def _other_weights(weights: Sequence[Any]) -> list[Any]:
-    return [weight for weight in weights if not isinstance(weight, tables.Shard)]
+    return [weight for weight in weights if not isinstance(weight, table_records.Shard)]
 
 
 def _path_of(weight: Any) -> str:
     path: str = getattr(weight, "path", weight.name)
     return path
-
-
-def _was_set_since_loading(weight: Any) -> bool:
-    loaded = weight.table.loaded if isinstance(weight, tables.Shard) else None
-    return loaded is not None and loaded.was_set

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat import VariableWithSavedForm, local_copy
+from tf_sparse_ops._src.compat.variables import VariableWithSavedForm, local_copy
 
 
 class OnceHalfSlot(VariableWithSavedForm):

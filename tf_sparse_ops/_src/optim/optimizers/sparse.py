@@ -10,10 +10,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_sparse_ops._src import arguments, compat, formats, stores, tables
+from tf_sparse_ops._src import arguments, formats, stores, table_records
 from tf_sparse_ops._src.cast.functions import stochastic_cast_with_key
-from tf_sparse_ops._src.compat import index_in, local_copy
-from tf_sparse_ops._src.dispatch import choose
+from tf_sparse_ops._src.compat.optimizers import (
+    StagedOptimizer,
+    add_to_variables,
+    index_in,
+    swap_averages_through,
+    trained_by,
+)
+from tf_sparse_ops._src.compat.variables import local_copy
 from tf_sparse_ops._src.gradients import Gradient, values_of, with_values
 from tf_sparse_ops._src.optim.gradient_forms import divisible, widened, with_repeats_summed
 from tf_sparse_ops._src.optim.native import apply_rows as native
@@ -25,10 +31,13 @@ from tf_sparse_ops._src.optim.optimizers import (
     slots,
 )
 from tf_sparse_ops._src.optim.optimizers.average_swap import SwappingStrategy
+from tf_sparse_ops._src.optim.optimizers.counting import calls_of, count_every_step
 from tf_sparse_ops._src.optim.optimizers.decay_exclusions import EXCLUSIONS_KEY
+from tf_sparse_ops._src.optim.optimizers.table_state import become, blank_copy
 from tf_sparse_ops._src.optim.portable import apply_rows as portable
 from tf_sparse_ops._src.optim.specs import Step
 from tf_sparse_ops._src.replicas import summed_over_replicas
+from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.tensors import as_float64, is_half, widen
 
 _ON_OUTPUT = "`activity_regularizer` on the layer"
@@ -40,17 +49,17 @@ _DECAY_STREAMS, _AVERAGE_STREAMS = 1 << 61, 1 << 62
 class _Notes:
     """Apart from the optimizer, where Keras and TensorFlow would track them as state to save."""
 
-    slots: dict[str, dict[str, keras.Variable]] = dataclasses.field(default_factory=dict)
+    slots: dict[int, dict[str, keras.Variable]] = dataclasses.field(default_factory=dict)
     layer_tables: set[int] = dataclasses.field(default_factory=set)
     tables: set[int] = dataclasses.field(default_factory=set)
     warned_of: set[str] = dataclasses.field(default_factory=set)
     loaded_exclusions: decay_exclusions.Exclusions = dataclasses.field(default_factory=dict)
     first_rate: float | None = None
     is_from_config: bool = False
-    state_to_load: tuple[saved_state.Layout, dict[str, Any]] | None = None
+    waiting: saved_state.WaitingState | None = None
 
 
-class SparseOptimizer(compat.StagedOptimizer):
+class SparseOptimizer(StagedOptimizer):
     """Steps all sparse gradients with one call of the row-update kernel, and each dense one alone.
 
     A subclass makes its slots in `_add_state`, and describes its rule in `_rule` and `_slot_names`.
@@ -67,7 +76,7 @@ class SparseOptimizer(compat.StagedOptimizer):
     def __init__(self, *args: Any, seed: int | None = None, **kwargs: Any) -> None:
         formats.take_version(kwargs)
         super().__init__(*args, **kwargs)
-        compat.count_every_step(self)
+        count_every_step(self)
         self.seed = None if seed is None else arguments.int64("seed", seed)
         self._strategy, self._notes = tf.distribute.get_strategy(), _Notes()
         if isinstance(rate := args[0] if args else kwargs.get("learning_rate"), float):
@@ -90,14 +99,17 @@ class SparseOptimizer(compat.StagedOptimizer):
             return
         variables = list(variables)
         decay_exclusions.exclude(self, self._notes.loaded_exclusions, variables)
-        owned = tables.of_table_layers(variables)
+        owned = list(map(table_records.is_of_a_table_layer, variables))
         self._notes.layer_tables = {index for index in range(len(variables)) if owned[index]}
-        tables.note_optimizer(self, variables)
+        table_records.note_optimizer(self, variables)
         if self.use_ema and any(map(is_half, variables)):
-            compat.swap_averages_through(self, SwappingStrategy(self._strategy))
+            swap_averages_through(self, SwappingStrategy(self._strategy))
         with tf.init_scope():  # Entered later, it would forget the device of a slot's weight.
             self._add_state(variables)
-            self._load_waiting_state()
+            # `compile` does not build an optimizer, so `load_weights` often comes first.
+            if self._notes.waiting:
+                self._notes.waiting.load_into(self)
+                self._notes.waiting = None
 
     def _add_state(self, variables: Sequence[Any]) -> None:
         super().build(variables)
@@ -122,17 +134,21 @@ class SparseOptimizer(compat.StagedOptimizer):
                 slot = slots.OnceHalfSlot(
                     initializer, trainable=False, half_type=half_type, **options
                 )
-                compat.add_to_variables(self, slot)
+                add_to_variables(self, slot)
             else:
                 slot = self.add_variable(initializer=initializer, **options)
-        self._notes.slots.setdefault(compat.variable_id(weight), {})[name] = slot
+        self._notes.slots.setdefault(id(weight), {})[name] = slot
         return slot
 
     def _slot(self, index: int, name: str) -> keras.Variable | None:
-        return self._named_slots(compat.trained_by(self)[index]).get(name)
+        return self._named_slots(trained_by(self)[index]).get(name)
 
     def _named_slots(self, weight: Any) -> dict[str, keras.Variable]:
-        return self._notes.slots.get(compat.variable_id(weight), {})
+        return self._notes.slots.get(id(weight), {})
+
+    def _forget_weights(self) -> None:
+        """For when a table has been packed, which ends its training."""
+        become(self, blank_copy(self))
 
     # Files
 
@@ -154,14 +170,15 @@ class SparseOptimizer(compat.StagedOptimizer):
 
     def save_own_variables(self, store: Any) -> None:
         own = {"rule": list(self._slot_names()), "first_rate": self._notes.first_rate}
-        layout, arrays = self._notes.state_to_load or (saved_state.layout_of(self), {})
+        waiting = self._notes.waiting
         super().save_own_variables(store)
-        for key, array in arrays.items():
+        for key, array in waiting.arrays.items() if waiting else ():
             store[key] = array
+        layout = waiting.layout() if waiting else saved_state.layout_of(self)
         saved_state.save_layout(layout | own, store)
 
     def load_own_variables(self, store: Any) -> None:
-        self._notes.state_to_load = None
+        self._notes.waiting = None
         entries = stores.entries_of(store)
         layout = saved_state.take_layout(entries)
         if layout is None:
@@ -189,20 +206,7 @@ class SparseOptimizer(compat.StagedOptimizer):
         saved_state.load_by_role(self, layout, entries)
         waiting = (key for key in entries if kinds[key] not in ("iteration", "learning_rate"))
         if arrays := {key: np.asarray(entries[key]) for key in waiting}:
-            self._notes.state_to_load = layout, arrays
-
-    def _load_waiting_state(self) -> None:
-        """`compile` does not build an optimizer, so `load_weights` often comes first."""
-        waiting, self._notes.state_to_load = self._notes.state_to_load, None
-        if waiting is None:
-            return
-        own_tables = tables.shards_by_table(compat.trained_by(self))
-        if any(table.loaded and table.loaded.was_evicted for table in own_tables):
-            raise ValueError(
-                "Rows were evicted before the optimizer could take its state for them from the "
-                "file. Call `model.optimizer.build(model.trainable_weights)` before `load_weights`."
-            )
-        saved_state.load_by_role(self, *waiting)
+            self._notes.waiting = saved_state.WaitingState(layout, arrays)
 
     # The stages of a step, in order
 
@@ -224,7 +228,7 @@ class SparseOptimizer(compat.StagedOptimizer):
         if is_sparse or index in self._notes.layer_tables:
             for option, message in self._table_warnings(variable, is_sparse):
                 self._warn_once(option, message)
-        if is_sparse or index in self._notes.layer_tables or tables.was_looked_up(variable):
+        if is_sparse or index in self._notes.layer_tables or table_records.was_looked_up(variable):
             self._notes.tables.add(index)
         return widened(grad) if self.gradient_accumulation_steps else grad
 
@@ -299,7 +303,7 @@ class SparseOptimizer(compat.StagedOptimizer):
 
     def _stream(self, index: int) -> tf.Tensor:
         """Each step of each variable rounds with words of its own."""
-        return tf.cast(self._calls_so_far(), tf.int64) * len(compat.trained_by(self)) + index
+        return tf.cast(calls_of(self).value, tf.int64) * len(trained_by(self)) + index
 
     def _averages(self, variables: Sequence[Any]) -> Iterator[tuple[int, Any, keras.Variable]]:
         for variable in variables:

@@ -12,17 +12,23 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_sparse_ops._src import compat, formats, stores
-from tf_sparse_ops._src.compat import has_fixed_rate, index_in, trained_by
+from tf_sparse_ops._src import formats, stores
+from tf_sparse_ops._src.compat.optimizers import (
+    OptimizerOfParts,
+    index_in,
+    swap_averages_through,
+    trained_by,
+)
 from tf_sparse_ops._src.gradients import Gradient
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.optim.gradient_forms import with_repeats_summed
 from tf_sparse_ops._src.optim.optimizers import decay_exclusions, loss_scale, saved_state
 from tf_sparse_ops._src.optim.optimizers.average_swap import SwappingStrategy
+from tf_sparse_ops._src.optim.optimizers.counting import count_every_step
 from tf_sparse_ops._src.optim.optimizers.decay_exclusions import EXCLUSIONS_KEY
 from tf_sparse_ops._src.optim.optimizers.sparse import SparseOptimizer
-from tf_sparse_ops._src.optim.optimizers.table_state import innermost
-from tf_sparse_ops._src.tables import note_optimizer, of_table_layers, was_looked_up
+from tf_sparse_ops._src.optim.optimizers.table_state import become, blank_copy, innermost
+from tf_sparse_ops._src.table_records import is_of_a_table_layer, note_optimizer, was_looked_up
 from tf_sparse_ops._src.tensors import is_half
 
 _PARTS = ("tables", "dense")
@@ -30,10 +36,10 @@ _NO_RATIO = -1.0
 
 
 @serializable
-class Split(compat.OptimizerOfParts):
+class Split(OptimizerOfParts):
     """Gives the weights of table layers to one optimizer, and all other weights to another.
 
-    Table layers are ours and `keras.layers.Embedding`, in any kind of model and under any name.
+    Table layers are ours, and those that call a matrix `embeddings`, as Keras's `Embedding` does.
     `learning_rate` is that of `dense`, and setting it scales both, so Keras's callbacks work.
 
     >>> model = keras.Sequential(
@@ -60,8 +66,8 @@ class Split(compat.OptimizerOfParts):
         if tables is dense:
             raise ValueError("`tables` and `dense` must be two optimizers. One needs no `Split`.")
         super().__init__(learning_rate=0.0, name=name)
-        compat.count_every_step(self)
-        compat.swap_averages_through(self, SwappingStrategy(tf.distribute.get_strategy()))
+        count_every_step(self)
+        swap_averages_through(self, SwappingStrategy(tf.distribute.get_strategy()))
         self.tables, self.dense = tables, dense
         self._check_one_scale()
         # It outlives a dense rate of 0, as at the start of a warm-up.
@@ -69,7 +75,9 @@ class Split(compat.OptimizerOfParts):
             (), keras.initializers.Constant(_NO_RATIO), "float64", name="rate_ratio"
         )
         # Apart, where Keras and TensorFlow would track them as state to save.
-        self._notes = types.SimpleNamespace(is_table=[], exclusions={}, version_of_file=None)
+        self._notes = types.SimpleNamespace(
+            is_table=[], exclusions={}, version_of_file=None, is_idle=False
+        )
 
     def _parts(self) -> list[keras.Optimizer]:
         return [getattr(self, part) for part in _PARTS if hasattr(self, part)]
@@ -84,15 +92,25 @@ class Split(compat.OptimizerOfParts):
         if self.built:
             return
         variables = list(variables)
-        self._notes.is_table = of_table_layers(variables)
+        self._notes.is_table = list(map(is_of_a_table_layer, variables))
         if self._notes.version_of_file != formats.OF_RELEASE_0_2:  # That file must still open.
             self._refuse_half_tables(itertools.compress(variables, self._notes.is_table))
         super().build(variables)
         note_optimizer(self, variables)
+        if not self._notes.is_idle:
+            self._build_parts()
+
+    def _build_parts(self) -> None:
+        variables, self._notes.is_idle = trained_by(self), False
         for part, share in zip(_PARTS, self._shares(variables, variables), strict=True):
             if not (optimizer := getattr(self, part)).built:
                 decay_exclusions.exclude(optimizer, self._notes.exclusions.get(part, {}), share)
                 optimizer.build(share)
+
+    def _forget_weights(self) -> None:
+        """Its parts then stay unbuilt until a step, or Keras's would miss their state in a file."""
+        become(self, type(self)(*map(blank_copy, self._parts()), name=self.name))
+        self._notes.is_idle = True
 
     def apply(
         self, grads: Sequence[Gradient | None], trainable_variables: Sequence[Any] | None = None
@@ -101,6 +119,8 @@ class Split(compat.OptimizerOfParts):
             raise ValueError("`apply` needs the variables, unless the optimizer has been built")
         variables = list(trained_by(self) if trainable_variables is None else trainable_variables)
         self.build(variables)
+        if self._notes.is_idle:
+            self._build_parts()
         self._check_one_scale()
         if grads and all(grad is None for grad in grads):
             raise ValueError("No gradients provided for any variable.")
@@ -141,7 +161,7 @@ class Split(compat.OptimizerOfParts):
             )
 
     def finalize_variable_values(self, var_list: Sequence[Any]) -> None:
-        if self.built:
+        if self.built and not self._notes.is_idle:
             for optimizer, share in zip(
                 self._parts(), self._shares(var_list, var_list), strict=True
             ):
@@ -157,7 +177,7 @@ class Split(compat.OptimizerOfParts):
 
     @learning_rate.setter
     def learning_rate(self, value: float) -> None:
-        if callable(value) or not all(map(has_fixed_rate, self._parts())):
+        if callable(value) or not all(map(_has_fixed_rate, self._parts())):
             raise TypeError(
                 "The `learning_rate` of a `Split` scales two fixed rates, so it cannot be set to a "
                 "schedule or beside one. Set that of `tables` or of `dense` itself."
@@ -230,6 +250,7 @@ class Split(compat.OptimizerOfParts):
         }
         config = {part: keras.saving.serialize_keras_object(each) for part, each in parts.items()}
         own = {"name": self.name, formats.VERSION_KEY: formats.FORMAT_VERSION}
+        own |= {"is_idle": True} if self._notes.is_idle else {}
         return config | own | {EXCLUSIONS_KEY: exclusions}
 
     @classmethod
@@ -240,7 +261,13 @@ class Split(compat.OptimizerOfParts):
         split = cls(tables, dense, name=config["name"])
         split._notes.exclusions = config[EXCLUSIONS_KEY]
         split._notes.version_of_file = formats.version_of(config)
+        split._notes.is_idle = config.get("is_idle", False)
         return split
+
+
+def _has_fixed_rate(optimizer: keras.Optimizer) -> bool:
+    """False for a schedule or a function."""
+    return isinstance(optimizer.learning_rate, keras.Variable)
 
 
 def _is_ours(optimizer: keras.Optimizer) -> bool:

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
+from tf_sparse_ops._src import target
 from tf_sparse_ops._src.cast.portable import round_by_chance
-from tf_sparse_ops._src.compat import is_traced_for_xla
 from tf_sparse_ops._src.gradients import Gradient
 from tf_sparse_ops._src.optim.portable.rules import RULES
 from tf_sparse_ops._src.optim.specs import Step
@@ -86,7 +86,7 @@ class _Rows(NamedTuple):
         indices = checked_index("indices", as_list("indices", grad.indices), shape[0])
         values = grad.values
         # XLA cannot raise, nor reshape the rows of a branch, which it counts only as it runs.
-        if not is_traced_for_xla():
+        if target.current().form is not target.Form.XLA:
             wanted = tf.concat([[num_rows(indices)], shape[1:]], axis=0)
             values = with_shape("grad", values, wanted)
         first = first_equal(indices)

@@ -1,1 +1,0 @@
-"""Many tables in one layer, and tables that need no vocabulary."""

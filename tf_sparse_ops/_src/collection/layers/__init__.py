@@ -1,1 +1,0 @@
-"""The collection's Keras classes."""

@@ -1,1 +1,0 @@
-"""A collection as calls of our kernels, and their gradients."""

@@ -1,0 +1,29 @@
+"""The two safety checks that have to ask who is calling. Neither changes anything."""
+
+import traceback
+from collections.abc import Iterator
+
+import keras
+
+from tf_sparse_ops._src.compat.names import find
+
+_can_be_batched = find("keras.src.trainers.data_adapters.array_data_adapter:can_convert_arrays")
+
+
+def callers() -> Iterator[tuple[str, object]]:
+    """The name and the `self` of each method on the stack, from the innermost.
+
+    Keras chooses XLA before a subclassed model has made its layers, and records the choice on the
+    model alone. Neither a layer nor a function is told which model is calling it.
+    """
+    for frame, _ in traceback.walk_stack(None):
+        if isinstance(owner := frame.f_locals.get("self"), keras.Layer | keras.Optimizer):
+            yield frame.f_code.co_name, owner
+
+
+def is_about_to_cut_into_batches() -> bool:
+    """Whether the caller is Keras, looking over the arrays given to `fit` or `predict`.
+
+    A `Graph` learns of that only by being rebuilt from booleans, which other code may do too.
+    """
+    return any(frame.f_code is _can_be_batched.__code__ for frame, _ in traceback.walk_stack(None))

@@ -1,1 +1,0 @@
-"""Embedding bags over plain tables and hashed pools."""

@@ -1,1 +1,0 @@
-"""The bags as Keras layers."""

@@ -1,0 +1,399 @@
+"""Many tables and features in one layer."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Self, Unpack
+from urllib.parse import quote, unquote
+
+import keras
+import numpy as np
+import numpy.typing as npt
+import tensorflow as tf
+
+from tf_sparse_ops._src import arguments, stores, target
+from tf_sparse_ops._src.compat.layers import set_keras_mask
+from tf_sparse_ops._src.kernel_layer import serializable
+from tf_sparse_ops._src.tables import config as configs
+from tf_sparse_ops._src.tables.config import Feature, Table
+from tf_sparse_ops._src.tables.features import Results, lookup_features, placeholder_results
+from tf_sparse_ops._src.tables.layers import inputs as reading
+from tf_sparse_ops._src.tables.layers.concat_order import ORDER_KEY, ConcatOrder
+from tf_sparse_ops._src.tables.layers.dynamic import with_rows
+from tf_sparse_ops._src.tables.layers.id_kinds import kind_of, unmatched_padding
+from tf_sparse_ops._src.tables.layers.masks import MaskOf
+from tf_sparse_ops._src.tables.layers.table_layer import TableLayer
+from tf_sparse_ops._src.tables.specs import Features, TableSpec
+from tf_sparse_ops._src.tables.storage import interrupts
+from tf_sparse_ops._src.tables.storage.id_map import StoredMap
+from tf_sparse_ops._src.tables.storage.initial_rows import for_shard, own_copy
+from tf_sparse_ops._src.tables.storage.rows import Layout
+from tf_sparse_ops._src.tables.storage.table import StoredTable
+from tf_sparse_ops._src.types import BagsLike, LayerOptions, Shape, TensorLike
+
+
+@dataclasses.dataclass
+class _Described:
+    """Apart from the layer, where Keras and TensorFlow would track and reorder the dicts."""
+
+    tables: dict[str, Table]
+    features: dict[str, Feature]
+
+
+@serializable
+class EmbeddingCollection(TableLayer):
+    """Embeds many features in many tables, with one kernel call for all the lookups.
+
+    >>> embed = tso.layers.EmbeddingCollection(
+    ...     {"users": tso.Table(1000, 8, ids="dynamic"), "items": tso.Table(500, 16)},
+    ...     {"user": "users", "item": "items", "seen": tso.Feature("items", "mean", padding_id=0)},
+    ...     concat=True,
+    ... )
+    >>> batch = {"user": ["ann", "bo"], "item": [7, 9], "seen": [[3, 4], [5, 0]]}
+    >>> embed({name: tf.constant(ids) for name, ids in batch.items()}, training=True).shape
+    TensorShape([2, 40])
+
+    Args:
+        tables: A `tso.Table` for each name. Weights are saved under these names.
+        features: A `tso.Feature`, or the name of a table, for each name. By default each table is
+            a feature of the same name.
+        concat: Whether to join the results, in the order of `features`.
+        **kwargs: The options of every Keras layer, such as `name`.
+
+    Call arguments:
+        inputs: A dict. An entry is `[B]`, one id for each example, or bags: dense `[B, L]`, ragged
+            or sparse. Other entries are ignored, and a feature that has none is left out.
+        per_id_weights: A dict of factors for some features, each in the layout of its ids.
+        training: Whether dynamic tables count and admit ids.
+
+    Returns:
+        A dict of `[B, dim]`, or with `"single"` of a vector for each id. With `concat`, one
+        `[B, total width]` tensor, in which a sequence is flattened.
+    """
+
+    config_names = ("concat",)
+
+    def __init__(
+        self,
+        tables: Mapping[str, Table],
+        features: Mapping[str, Feature | str] | None = None,
+        concat: bool = False,
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(**kwargs)
+        self._described = _Described(*configs.checked(tables, features))
+        self.concat = bool(concat)
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        return dict(self._described.tables)
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        return dict(self._described.features)
+
+    def _make_tables(self, bits: int) -> dict[str, StoredTable]:
+        tables = {}
+        # An optimizer's state is saved in the order of the weights, so that goes by name too.
+        for name, config in sorted(self._described.tables.items()):
+            rows, initializer = config.rows + config.shared_rows, own_copy(config.initializer)
+            layout = Layout(
+                rows,
+                config.dim,
+                config.num_shards,
+                tf.as_dtype(config.dtype or self.variable_dtype),
+                partial(for_shard, initializer, rows=rows),
+                config.trainable,
+            )
+            make_map = partial(StoredMap, name, config) if config.ids == "dynamic" else None
+            with keras.name_scope(_scope_name(name)):
+                tables[name] = StoredTable(f"table {name!r}", layout, bits, make_map)
+        return tables
+
+    def _scope_of(self, name: str) -> keras.name_scope:
+        return keras.name_scope(_scope_name(name), override_parent=self.path)
+
+    def _spec_of(self, name: str) -> TableSpec:
+        """For a dynamic table, it describes the lookup of the rows that the map gives."""
+        config, table = self._described.tables[name], self._state.tables[name]
+        index = "index_or_skip" if config.unknown == "skip" else "index"
+        seed = arguments.hashed_id("seed", configs.seed_of(name))
+        shape = table.layout.rows, config.dim, len(table.rows.variables)
+        return TableSpec(*shape, "hash" if config.ids == "hash" else index, seed, table.rows.bits)
+
+    def call(
+        self,
+        inputs: Mapping[str, BagsLike],
+        per_id_weights: Mapping[str, BagsLike] | None = None,
+        training: bool | None = None,
+    ) -> dict[str, tf.Tensor | tf.RaggedTensor] | tf.Tensor:
+        self._note_read()
+        weights = {} if per_id_weights is None else per_id_weights
+        features = reading.present(self._described.features, inputs, weights, self.concat)
+        tables, read = self._state.tables, sorted({f.table for f in features.values()})
+        place_of, given, labels = {name: place for place, name in enumerate(read)}, [], {}
+        for name, f in features.items():
+            ids, config = inputs[reading.key_of(name, f)], self._described.tables[f.table]
+            table = config, tables[f.table].rows.dtype, place_of[f.table]
+            given.append(reading.read(name, f, *table, ids, weights.get(name)))
+            if self.concat and given[-1].restore:
+                reading.refuse_uneven_concat(name)
+            if config.ids != "index":
+                labels[f"Feature {name!r}"] = ids
+                if fault := unmatched_padding(f.padding_id, ids):
+                    self._refuse(f"In feature {name!r}, {fault}")
+
+        call = Features([each.feature for each in given], [*map(self._spec_of, read)], self.concat)
+        dtype = tf.as_dtype(self.compute_dtype)
+        if target.current().is_for_shapes:
+            results = placeholder_results(call, dtype)
+        else:
+            with self._state.kinds.meeting(labels):
+                call = with_rows(call, tables, read, training)
+                readers = [tables[name].rows.reader() for name in read]
+                results = lookup_features(call, readers, dtype)
+        return results.vectors[0] if self.concat else self._by_feature(given, results)
+
+    def _by_feature(self, given: list[reading.Input], results: Results) -> dict[str, Any]:
+        outputs, masks = {}, iter(results.masks)
+        for (feature, restore), vectors in zip(given, results.vectors, strict=True):
+            output = outputs[feature.name] = restore(vectors) if restore else vectors
+            mask = next(masks) if feature.combiner == "single" else None
+            if not isinstance(output, tf.RaggedTensor) and self._is_masked(
+                feature.name, output, bool(restore)
+            ):
+                set_keras_mask(output, restore(tf.cast(mask, tf.int32)) > 0 if restore else mask)
+        return outputs
+
+    def _is_masked(self, name: str, output: Any, was_sparse: bool) -> bool:
+        """A mask on one vector for each example would drop examples from the loss."""
+        feature = self._described.features[name]
+        skips = self._described.tables[feature.table]._may_lack_a_row()
+        has_gaps = skips or was_sparse or (feature.padding_id, feature.max_length) != (None, None)
+        return len(output.shape) == 3 and has_gaps
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
+        """The outputs come with their masks."""
+
+    def symbolic_call(self, inputs: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        outputs = super().symbolic_call(inputs, *args, **kwargs)
+        for name, output in () if self.concat else outputs.items():
+            ids = inputs[reading.key_of(name, self._described.features[name])]
+            if not output.ragged and self._is_masked(name, output, getattr(ids, "sparse", False)):
+                set_keras_mask(output, MaskOf()(output))
+        return outputs
+
+    def compute_output_spec(self, inputs: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        outputs = super().compute_output_spec(inputs, *args, **kwargs)
+        # Keras traces a ragged input as a dense one.
+        for name, feature in self._described.features.items():
+            ids = inputs.get(reading.key_of(name, feature))
+            if getattr(ids, "ragged", False) and reading.has_vector_per_id(feature):
+                if self.concat:
+                    reading.refuse_uneven_concat(name)
+                outputs[name] = keras.KerasTensor(
+                    outputs[name].shape, outputs[name].dtype, ragged=True
+                )
+        return outputs
+
+    def compute_output_shape(self, inputs_shape: Mapping[str, Shape]) -> dict[str, Shape] | Shape:
+        self._built_tables()
+        inputs = {key: keras.KerasTensor(shape, "int64") for key, shape in inputs_shape.items()}
+        outputs = self.compute_output_spec(inputs)
+        return (
+            outputs.shape if self.concat else {name: each.shape for name, each in outputs.items()}
+        )
+
+    def get_table(self, name: str) -> npt.NDArray[np.floating]:
+        """Copies a table's rows.
+
+        >>> tso.layers.EmbeddingCollection({"items": tso.Table(9, 4)}).get_table("items").shape
+        (9, 4)
+
+        Args:
+            name: The table's name.
+
+        Returns:
+            `[rows, dim]`. A dynamic table gives a row for each id of `vocabulary`, in that order.
+        """
+        return self._stored(name).read()
+
+    def set_table(self, name: str, values: TensorLike, ids: TensorLike | None = None) -> None:
+        """Writes the first `len(values)` rows that `get_table` gives.
+
+        >>> embed = tso.layers.EmbeddingCollection({"city": tso.Table(9, 1, ids="dynamic")})
+        >>> embed.set_table("city", [[1.0], [2.0]], ids=["Oslo", "Lima"])
+        >>> embed({"city": tf.constant(["Lima", "Pune"])})["city"].numpy().tolist()
+        [[2.0], [0.0]]
+
+        Args:
+            name: The table's name.
+            values: `[n, dim]`.
+            ids: For a dynamic table, `n` distinct integers or strings. It admits them at once, and
+                writes their rows in place of its first ones.
+        """
+        readers = [each for each, f in self._described.features.items() if f.table == name]
+        # Integers say nothing: they may be the hashes that `vocabulary` gives for strings.
+        are_known = ids is not None and len(readers) == 1 and kind_of(ids) == "strings"
+        with self._state.kinds.meeting({f"Feature {readers[0]!r}": ids} if are_known else {}):
+            self._stored(name).write(values, ids)
+
+    def vocabulary(self, name: str) -> npt.NDArray[np.int64]:
+        """Lists the ids that have a row in a dynamic table.
+
+        >>> embed = tso.layers.EmbeddingCollection({"user": tso.Table(9, 4, ids="dynamic")})
+        >>> _ = embed({"user": tf.constant([10**12, -5, -5])}, training=True)
+        >>> embed.vocabulary("user").tolist()
+        [-5, 1000000000000]
+
+        Args:
+            name: The table's name.
+
+        Returns:
+            int64 ids. A string is there as `tf.strings.to_hash_bucket_fast(id, 2**63 - 1)`.
+        """
+        return self._stored(name).map.owned_rows()[1]
+
+    def evict(
+        self,
+        unseen_for: int,
+        optimizer: keras.Optimizer | None = None,
+        *,
+        reset_counts: bool = False,
+    ) -> int:
+        """Frees the rows of dynamic tables that none of the last `unseen_for` training calls read.
+
+        The rows get new initial values, and fresh state in our optimizers. Frozen tables keep their
+        ids.
+
+        >>> embed = tso.layers.EmbeddingCollection({"user": tso.Table(9, 4, ids="dynamic")})
+        >>> for users in [1, 2, 3], [3]:
+        ...     _ = embed({"user": tf.constant(users)}, training=True)
+        >>> embed.evict(unseen_for=1)
+        2
+
+        Args:
+            unseen_for: A number of this layer's training calls.
+            optimizer: The one that trains the tables, if it is Keras's, so that its state for the
+                freed rows starts afresh too.
+            reset_counts: Whether to forget how often the ids that have no row were seen, too.
+
+        Returns:
+            The number of rows freed.
+        """
+        unseen_for = arguments.integer("unseen_for", unseen_for, 0, 2**62)
+        if not isinstance(optimizer, keras.Optimizer | None):
+            raise TypeError(f"`optimizer` must be an optimizer, but is {optimizer!r}")
+        tables = (each for each in self._built_tables().values() if each.is_dynamic and each.trains)
+        plans = [table.plan_eviction(unseen_for, optimizer, reset_counts) for table in tables]
+
+        def change_all() -> None:
+            for _, change in plans:
+                change()
+
+        interrupts.finish(change_all)
+        return sum(count for count, _ in plans)
+
+    def _stored(self, name: str) -> StoredTable:
+        if name not in self._described.tables:
+            raise ValueError(
+                f"`name` = {name!r} is not one of the tables {[*self._described.tables]}"
+            )
+        return self._built_tables()[name]
+
+    # Files
+
+    def _rows_key(self, name: str) -> str:
+        """Files depend on this. It says how an id finds the rows, and a shard's number follows."""
+        kind = f"int{self._bits}_" * bool(self._bits) + self._described.tables[name].ids
+        return f"{kind}_rows_"
+
+    def _attributes_of(self, name: str, table: StoredTable) -> dict[str, keras.Variable]:
+        shards = {f"{self._rows_key(name)}{i}": each for i, each in enumerate(table.rows.variables)}
+        return {f"{quote(name, safe='')}.{key}": v for key, v in (shards | table.map_parts).items()}
+
+    def _variables_by_name(self) -> dict[str, keras.Variable]:
+        tables = self._state.tables.items()
+        return {key: v for each in tables for key, v in self._attributes_of(*each).items()}
+
+    def _order(self) -> ConcatOrder:
+        return ConcatOrder(list(self._described.features) if self.concat else [])
+
+    def _named_state(self) -> dict[str, Any]:
+        return self._variables_by_name() | {ORDER_KEY: self._order()}
+
+    def _save_tables(self, store: Any) -> None:
+        store[ORDER_KEY] = stores.from_text(self._order().serialize())
+        for name, variable in self._variables_by_name().items():
+            store[name] = variable
+
+    def _load_tables(self, entries: dict[str, Any], tags: dict[str, list[str]]) -> None:
+        """It loads all that fits, since `skip_mismatch=True` makes a warning of its error."""
+        order, faults = entries.pop(ORDER_KEY, None), []
+        saved: dict[str, dict[str, Any]] = {}
+        for key, entry in entries.items():
+            name, _, part = key.rpartition(".")
+            saved.setdefault(unquote(name), {})[part] = entry
+        for name in self._state.tables:
+            try:
+                self._load_table(name, saved.pop(name, {}), tags.get(name, []))
+            except ValueError as error:
+                faults.append(str(error))
+        faults += [f"The file has a table {name!r}, which the layer lacks." for name in saved]
+        if faults:
+            raise ValueError(" ".join([*faults, "`skip_mismatch=True` loads the other tables."]))
+        if order is not None:
+            self._order().deserialize(stores.to_text(order))
+
+    def _load_table(self, name: str, parts: dict[str, Any], tags: list[str]) -> None:
+        if not parts:
+            raise ValueError(f"The file lacks the table {name!r}.")
+        keys = [f"{self._rows_key(name)}{number}" for number in range(len(parts))]
+        if keys[0] not in parts:
+            kind = self._described.tables[name].ids
+            raise ValueError(f'The table {name!r} has `ids="{kind}"`, but not in the file.')
+        shards = [parts.pop(key) for key in keys if key in parts]
+        self._state.tables[name].load(shards, parts, tags)
+
+    def _saved_notes(self) -> dict[str, Any]:
+        closed_up = [name for name, f in self._described.features.items() if f.keep_places is False]
+        return super()._saved_notes() | {"give_up_places": closed_up}
+
+    def _load_notes(self, notes: dict[str, Any]) -> None:
+        super()._load_notes(notes)
+        described = self._described
+        for name in notes.get("give_up_places", list(described.features)):
+            f = described.features.get(name)
+            if not (f and f.max_length and described.tables[f.table]._may_lack_a_row()):
+                continue
+            if f.keep_places is None and self._state.was_traced:
+                raise ValueError(
+                    f"These weights were trained with `keep_places=False` for feature {name!r}. "
+                    "Give it that, or load them before the model runs."
+                )
+            described.features[name] = dataclasses.replace(f, keep_places=bool(f.keep_places))
+
+    def get_config(self) -> dict[str, Any]:
+        tables, features = configs.to_list(self.tables), configs.to_list(self.features)
+        return super().get_config() | {"tables": tables, "features": features}
+
+    @classmethod
+    def _upgraded_from_0_2(cls, config: dict[str, Any]) -> dict[str, Any]:
+        features = {
+            name: dataclasses.replace(f, keep_places=bool(f.keep_places)) if f.max_length else f
+            for name, f in config["features"].items()
+        }
+        return config | {"features": features}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        tables = configs.from_list(Table, config["tables"])
+        features = configs.from_list(Feature, config["features"])
+        return super().from_config(config | {"tables": tables, "features": features})
+
+
+def _scope_name(table_name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", table_name) or "table"

@@ -1,0 +1,1 @@
+"""How a bag reads its rows: from floats or codes, in place or fetched from other devices."""

@@ -1,0 +1,1 @@
+"""The variables of a layer's table, and all that is done with them outside a call."""
