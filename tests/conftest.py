@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import forms
+from tests.support import HAS_NEWEST_KERAS, forms
 
 DEVICES = (
     ["CPU", "GPU"]
@@ -57,6 +57,8 @@ def pytest_runtest_setup(item):
         pytest.skip(f"this machine lacks {wanted}")
     if forms.current != "native" and (mark := item.get_closest_marker("native")):
         pytest.skip(*mark.args)
+    if not HAS_NEWEST_KERAS and (mark := item.get_closest_marker("newest_keras")):
+        pytest.skip(f"in an older Keras, {mark.args[0]}")
 
 
 @pytest.fixture(autouse=True, params=DEVICES)

@@ -210,6 +210,7 @@ def test_configs_round_trip():
     assert_config_round_trips(SendUV, "dot")
 
 
+@pytest.mark.newest_keras("it takes a product with a number to be sparse")
 def test_send_recv_takes_out_size_as_a_number_or_a_tensor():
     x, index = keras.Input([2]), int_input()
     assert SendRecv()(x, index, index, out_size=5).shape == (5, 2)

@@ -52,13 +52,14 @@ def test_a_checkpoint_of_something_else_is_refused_and_changes_nothing(tmp_path,
         assert_equal(weight, expected)
 
 
+@pytest.mark.newest_keras("`quantize` takes no `filters`")
 def test_a_checkpoint_of_packed_tables_says_to_quantize_first(tmp_path):
     packed, other = Towers(), Towers()
-    packed.quantize("int8", filters="embedding_bag", verbose=False)
+    packed.quantize("int8", filters="embedding_bag")
     path = tso.checkpoint(packed).save(tmp_path / "c")
     with raises(ValueError, "If the saved model was quantized, call `quantize` first"):
         tso.checkpoint(other).restore(path)
-    other.quantize("int8", filters="embedding_bag", verbose=False)
+    other.quantize("int8", filters="embedding_bag")
     tso.checkpoint(other).restore(path).assert_consumed()
     assert_equal(other(IDS), packed(IDS))
 

@@ -26,6 +26,7 @@ def batch_for_every_layer(rng):
 
 
 @pytest.mark.parametrize("policy", ["float32", "mixed_float16", "mixed_bfloat16"])
+@pytest.mark.newest_keras("it has no `MultiOptimizer`")
 def test_a_functional_model_fits_saves_and_loads(rng, tmp_path, policy):
     keras.config.set_dtype_policy(policy)
     model, (inputs, labels) = model_of_every_layer(), batch_for_every_layer(rng)

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_close, assert_equal, int_input, raises, reloaded
+from tests.support import HAS_NEWEST_KERAS, assert_close, assert_equal, int_input, raises, reloaded
 from tests.tables import reference
 from tf_sparse_ops import layers
 
@@ -83,6 +83,8 @@ def rounded(table, bits, group=1):
 @pytest.mark.parametrize("kind", ["plain", "shards", "hashed", "fields"])
 def test_a_layer_then_reads_its_rounded_table(kind, mode):
     layer = LAYERS[kind]()
+    if (mode, layer.compute_dtype) == ("int8", "float16") and not HAS_NEWEST_KERAS:
+        pytest.skip("an older Keras refuses int8 with float16")
     dtype = layer(IDS).dtype
     table = np.concatenate(layer.get_weights())
     group = 64 // table.shape[1] if kind in ("hashed", "fields") else 1
@@ -149,7 +151,7 @@ def test_a_trained_model_predicts_saves_loads_and_exports(make, mode, tmp_path):
     model = trained(make)
     before = model.predict_on_batch(IDS)
     tables = [weakref.ref(w.value) for w in model.weights if w.name == "embeddings"]
-    model.quantize(mode, verbose=False)
+    model.quantize(mode)
     gc.collect()
     assert all(table() is None for table in tables)
     after = model.predict_on_batch(IDS)
@@ -161,7 +163,7 @@ def test_a_trained_model_predicts_saves_loads_and_exports(make, mode, tmp_path):
 
     fresh = make()
     fresh(IDS)
-    fresh.quantize(mode, verbose=False)
+    fresh.quantize(mode)
     model.save_weights(tmp_path / "model.weights.h5")
     for restore in (
         lambda: fresh.load_weights(tmp_path / "model.weights.h5"),
@@ -177,10 +179,11 @@ def test_a_trained_model_predicts_saves_loads_and_exports(make, mode, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["plain", "collection"])
+@pytest.mark.newest_keras("`quantize` takes no `filters`")
 def test_training_is_refused_until_the_layer_is_frozen(kind):
     ids, layer = int_input(3), LAYERS[kind]()
     model = trained(lambda: keras.Model(ids, keras.layers.Dense(1)(embed(layer, ids))))
-    model.quantize("int8", filters=layer.name, verbose=False)
+    model.quantize("int8", filters=layer.name)
     with raises(ValueError, "was packed as int8 for serving, so it cannot be trained"):
         model.train_on_batch(IDS, LABELS)
     layer.trainable, packed = False, layer.get_weights()
@@ -191,12 +194,13 @@ def test_training_is_refused_until_the_layer_is_frozen(kind):
 
 @pytest.mark.parametrize(("mode", "ratio"), [("int8", 3.5), ("int4", 7)])
 @pytest.mark.parametrize("cls", [layers.EmbeddingBag, layers.HashedEmbeddingBag])
+@pytest.mark.newest_keras("`quantize` takes no `filters`")
 def test_a_table_of_width_64_shrinks_in_its_file_too(cls, mode, ratio, tmp_path):
     rows = 40_000
     layer = cls(rows * (64 if cls is layers.HashedEmbeddingBag else 1), 64, num_shards=2)
     model = trained(lambda: keras.Sequential([int_input(3), layer, keras.layers.Dense(1)]))
     table = np.concatenate(layer.get_weights())
-    model.quantize(mode, filters=layer.name, verbose=False)
+    model.quantize(mode, filters=layer.name)
     assert_equal(layer.embeddings, tso.quantize_table(table.reshape(rows, 64), int(mode[-1])))
     model.save(tmp_path / "model.keras")
     tf.train.Checkpoint(model=model).write(tmp_path / "checkpoint")
@@ -218,7 +222,7 @@ def test_weights_of_one_kind_never_pass_for_another(tmp_path):
     def model(mode=None):  # A row has eight bytes as int4, and eight floats.
         built = keras.Sequential([int_input(3), LAYERS["plain"]()])
         if mode:
-            built.quantize(mode, verbose=False)
+            built.quantize(mode)
         return built
 
     path = tmp_path / "model.weights.h5"

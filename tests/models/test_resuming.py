@@ -48,6 +48,7 @@ def through_checkpoint(model, folder):
     return fresh
 
 
+@pytest.mark.newest_keras("it has no `MultiOptimizer`")
 def test_training_resumes_bit_for_bit(rng, tmp_path):
     def state_after_two_steps(model):
         for _ in range(2):
@@ -67,6 +68,7 @@ def test_training_resumes_bit_for_bit(rng, tmp_path):
             np.testing.assert_array_equal(actual, wanted)
 
 
+@pytest.mark.newest_keras("it has no `MultiOptimizer`")
 def test_a_checkpoint_holds_every_layers_variables_without_an_optimizer(rng, tmp_path):
     saved, loaded = (keras.models.clone_model(v0_1_0.model()) for _ in range(2))
     for variable in saved.variables:

@@ -36,6 +36,7 @@ def averages_of(model):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
+@pytest.mark.newest_keras("the callback does not swap back after `predict`")
 def test_the_averages_are_scored_and_then_all_is_as_it_was(make, dtype):
     model = model_of(make(), dtype)
     for _ in range(3):

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from python.interface import public
-from tests.support import ROOT
+from tests.support import HAS_NEWEST_KERAS, ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 PUBLIC = dict(public.exported())
@@ -47,6 +47,8 @@ def run_page(page):
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     """A block with a title is for another environment. What PyTorch wrote from those is kept."""
     monkeypatch.chdir(tmp_path)
+    if "filters=" in page.read_text() and not HAS_NEWEST_KERAS:
+        pytest.skip("an older Keras's `quantize` takes no `filters`")
     if page.name == "from_pytorch.md":
         shutil.copytree(ROOT / "tests/package/from_pytorch", tmp_path, dirs_exist_ok=True)
     run_page(page)

@@ -123,6 +123,7 @@ def test_weights_of_0_2_keep_their_sequences_in_a_model_that_code_makes(tmp_path
 
 @pytest.mark.filterwarnings("error::UserWarning", "ignore:.*(whole table|destroy the mask)")
 @pytest.mark.parametrize("kind", ["checkpoint", "model.keras"])
+@pytest.mark.newest_keras("it has no `MultiOptimizer`")
 def test_a_file_of_0_2_loads_with_other_shards(device, monkeypatch, kind):
     if device != "CPU":
         pytest.skip("the outputs were recorded on a CPU")

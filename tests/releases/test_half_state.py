@@ -29,6 +29,7 @@ def from_checkpoint(folder):
 
 @pytest.mark.parametrize("load", [from_keras_file, from_weights_file, from_checkpoint])
 @pytest.mark.parametrize("optimizer", release.OPTIMIZERS)
+@pytest.mark.newest_keras("it cannot read the files of a later one")
 def test_it_loads_whole_trains_on_and_is_saved_again(tmp_path, optimizer, load):
     model = load(folder := files.FOLDER / "0.1.0_half_state" / optimizer)
     assert_equal(release.state_of(model), np.loadtxt(folder / "state.txt"))

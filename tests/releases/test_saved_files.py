@@ -34,6 +34,7 @@ def from_saved_model(folder):
 @pytest.mark.parametrize(
     "folder", sorted(files.FOLDER.glob("*.*.*[0-9]")), ids=lambda path: path.name
 )
+@pytest.mark.newest_keras("it cannot read the files of a later one")
 def test_a_file_gives_its_outputs_before_and_after_a_step(device, folder, load):
     if device != "CPU":
         pytest.skip("the outputs were recorded on a CPU")

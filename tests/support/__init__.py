@@ -15,6 +15,7 @@ import tensorflow as tf
 from tests.support import forms
 
 ROOT = Path(__file__).parents[2]
+HAS_NEWEST_KERAS = keras.__version__.startswith("3.16")
 # The tails of vector loops matter to the kernels alone, and each width costs a compilation.
 WIDTHS = [1, 3, 16, 17, 40, 85, 163] if forms.current == "native" else [1, 17]
 FLOAT_TYPES = [tf.float16, tf.bfloat16, tf.float32, tf.float64]

@@ -213,8 +213,11 @@ def test_an_evicted_id_keeps_its_count_unless_asked():
         lambda: optimizers.LossScaleOptimizer(optimizers.Ftrl(0.1), 2.0),
         lambda: optimizers.Split(optimizers.RowwiseAdagrad(0.1, 0.5), keras.optimizers.SGD()),
         lambda: optimizers.Split(keras.optimizers.Adagrad(), keras.optimizers.SGD()),
-        lambda: keras.optimizers.MultiOptimizer(
-            keras.optimizers.OptimizerMap(keras.optimizers.Adam())
+        pytest.param(
+            lambda: keras.optimizers.MultiOptimizer(
+                keras.optimizers.OptimizerMap(keras.optimizers.Adam())
+            ),
+            marks=pytest.mark.newest_keras("it has no `MultiOptimizer`"),
         ),
         lambda: keras.optimizers.RMSprop(momentum=0.5, centered=True),
     ],

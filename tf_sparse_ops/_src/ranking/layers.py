@@ -72,7 +72,8 @@ class RankAttention(KernelLayer):
         allow_gaps: bool = False,
         **kwargs: Unpack[LayerOptions],
     ) -> None:
-        super().__init__(**kwargs)
+        # It casts for itself, since an older Keras's cast drops the mask.
+        super().__init__(**kwargs | {"autocast": False})
         self.units = arguments.integer("units", units, 1)
         self.max_rank = arguments.integer("max_rank", max_rank, 1, MAX_RANK)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
@@ -108,7 +109,7 @@ class RankAttention(KernelLayer):
                 "`x` is ragged. Pass `x.to_tensor()` and `mask=tf.sequence_mask(x.row_lengths())`."
             )
         # Keras fills `mask` in only where `x` is the one tensor of the call.
-        carried, x = get_keras_mask(x), arguments.as_floats("x", x)
+        carried, x = get_keras_mask(x), tf.cast(arguments.as_floats("x", x), self.compute_dtype)
         if x.shape.rank == 3:
             if rank_offset is not None or page_ids is not None:
                 raise ValueError(
