@@ -7,31 +7,23 @@ import contextlib
 import os
 import re
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from absl import app, flags
 
-from python.benchmarks import suites, workloads
+from python.benchmarks import suites
 from python.benchmarks.worker import Worker
 
 ONLY = flags.DEFINE_string("only", "", "Times only the paths whose names match this pattern.")
 SECONDS = flags.DEFINE_float("seconds", 0.3, "How long to repeat a step for, in each round.", 0)
 ROUNDS = flags.DEFINE_integer("rounds", 9, "How often the two processes take turns.", 1)
 
-_NARROW = suites.Case(
-    "GraphSAGE of width 8 on index lists",
-    "narrow_nodes",
-    partial(workloads.even_graph, nodes=10_000),
-    {},
-)
 # For each path, the steps that it is meant for. python.benchmarks.serving times `fused_export`.
 _STEPS = {
     "one_pass_lookup": ["26 one-hot tables", "8 tables of bags", "serving int8"],
     "fused_step": ["26 one-hot tables", "8 tables of bags"],
     "huge_pages": ["8 tables of bags", "GraphSAGE, power law", "serving int8"],
-    "scatter": [_NARROW.name],
     "head_groups": ["GAT, power law"],
     "fused_gcn": ["GCN, power law"],
     "dense_kernel": ["GraphSAGE, power law"],
@@ -60,7 +52,7 @@ def _median_seconds(case: suites.Case, path: str) -> list[float]:
 
 def main(_: list[str]) -> None:
     os.environ.update(CUDA_VISIBLE_DEVICES="", TF_CPP_MIN_LOG_LEVEL="3")
-    cases = {case.name: case for case in (*suites.headline(None), _NARROW)}
+    cases = {case.name: case for case in suites.headline(None)}
     print("| Fast path | Step | On, ms | Off, ms | Gain |\n|---|---|--:|--:|--:|")
     for path in filter(re.compile(ONLY.value).search, _STEPS):
         for name in _STEPS[path]:

@@ -67,5 +67,5 @@ def test_the_results_agree_with_all_of_them_off(device, tmp_path):
 
 
 def test_a_name_that_is_no_fast_path_is_refused():
-    with raises(ValueError, "not 'scater'"):
-        fast_paths.turn_off(["scater"])
+    with raises(ValueError, "not 'fusd_step'"):
+        fast_paths.turn_off(["fusd_step"])

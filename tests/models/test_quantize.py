@@ -148,6 +148,8 @@ def test_a_collection_then_reads_its_rounded_tables(mode, rng):
 )
 @pytest.mark.filterwarnings("error:Skipping")
 def test_a_trained_model_predicts_saves_loads_and_exports(make, mode, tmp_path):
+    if mode == "int8" and not HAS_NEWEST_KERAS:
+        pytest.skip("an older Keras refuses int8 with float16")
     model = trained(make)
     before = model.predict_on_batch(IDS)
     tables = [weakref.ref(w.value) for w in model.weights if w.name == "embeddings"]

@@ -3,7 +3,6 @@
 // cut into fixed chunks, as reduce-inl.h describes.
 #include "cc/engine/send_recv.h"
 #include "cc/cpu/device.h"
-#include "cc/cpu/kernels/scatter.h"
 #include "cc/cpu/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -60,16 +59,9 @@ void SumMatching(Device& device, const Gather& gather, ConstMatrix row_keys, Con
   TSO_DISPATCH(SumMatching)(device, gather, row_keys, run_keys, out);
 }
 
-template <class Args>
-void Send(Device& device, const Args& args) {
-  if (!ScatterIsFaster(device, args.edges, args.out)) return engine::Run(device, args);
-  engine::CheckEdges(device, args.edges);
-  Scatter(device, args);
-}
-
-const Implement<SendRecvArgs> kSendRecv(Send);
-const Implement<SendSharesArgs> kSendShares(Send);
-const Implement<SendMatchingArgs> kSendMatching(Send);
+const Implement<SendRecvArgs> kSendRecv(engine::Run);
+const Implement<SendSharesArgs> kSendShares(engine::Run);
+const Implement<SendMatchingArgs> kSendMatching(engine::Run);
 const Implement<GroupEdgesArgs> kGroupEdges(engine::Run);
 
 }  // namespace tso::cpu

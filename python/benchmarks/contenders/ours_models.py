@@ -129,14 +129,6 @@ def nodes(x: Array, src: Array, dst: Array, labels: Array, layer: str) -> Ways:
     yield "ours", _training(_compiled(inputs, hidden), [batch] * 2)
 
 
-def narrow_nodes(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
-    hidden, *edges = inputs = keras.Input([8]), *(keras.Input([], dtype="int64") for _ in range(2))
-    for _ in range(2):
-        hidden = tso.layers.SAGEConv(8, activation="relu")(hidden, *edges)
-    batch = tuple(map(tf.constant, (x[:, :8], src, dst))), tf.constant(labels, tf.float32)
-    yield "ours", _training(_compiled(inputs, hidden), [batch] * 2)
-
-
 def molecules(**arrays: Array) -> Ways:
     batches = [
         (

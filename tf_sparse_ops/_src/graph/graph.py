@@ -280,8 +280,9 @@ def marked_as_block(graph: Graph, *, where: tf.Tensor) -> Graph:
     """Adds the mark that `Edges.is_unmarked` looks for."""
     if (known := tf.get_static_value(where)) is not None and not known:
         return graph
-    spare = tf.zeros([tf.cast(where, tf.int32)], tf.uint32)
-    return Graph(*graph._replace(src_edges=tf.concat([graph.src_edges, spare], axis=0)))
+    # Padding by nothing copies nothing.
+    marked = tf.pad(graph.src_edges, [[0, tf.cast(where, tf.int32)]])
+    return Graph(*graph._replace(src_edges=marked))
 
 
 def square(graph: Graph, needed_by: str) -> AbstractContextManager[None]:
