@@ -53,6 +53,23 @@ def test_evict_finds_our_optimizers_by_itself(make, wrap):
     assert evicted(told=False) == evicted(told=True)
 
 
+class WithNoConfig(keras.optimizers.schedules.LearningRateSchedule):
+    def __call__(self, step):
+        return 0.1
+
+
+@pytest.mark.parametrize("rate", [WithNoConfig(), lambda: 0.1], ids=["schedule", "function"])
+@pytest.mark.parametrize("make", [optimizers.Adagrad, keras.optimizers.Adagrad])
+def test_a_rate_that_cannot_be_saved_is_no_obstacle(make, rate):
+    model, layer = model_of(make(rate))
+    train(model, IDS), train(model, IDS[:2])
+    layer.evict(1, model.optimizer)
+    sums = model.optimizer.variables[-1].numpy()
+    assert np.flatnonzero((sums != np.float32(0.1)).any(axis=1)).tolist() == [0, 1]
+    layer.quantize("int8")
+    assert float(model.optimizer.learning_rate) == pytest.approx(0.1)
+
+
 def test_evict_finds_one_of_keras_optimizers_inside_a_split():
     model, layer = model_of(optimizers.Split(adam := keras.optimizers.Adam(), optimizers.Adam()))
     train(model, IDS), train(model, IDS[:2])

@@ -24,7 +24,7 @@ require_members(
     "_var_key",
 )
 require_set_by("keras:Optimizer.__init__", "_distribution_strategy")
-require_set_by(f"{_BASE}.__init__", "_trainable_variables")
+require_set_by(f"{_BASE}.__init__", "_learning_rate", "_trainable_variables")
 require_set_by(f"{_BASE}.build", "_model_variables_moving_average")
 require_set_by(
     f"{_BASE}.exclude_from_weight_decay",
@@ -39,6 +39,15 @@ def add_to_variables(optimizer: keras.Optimizer, variable: keras.Variable) -> No
 
 def trained_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
     return list(optimizer._trainable_variables)
+
+
+def config_with_live_rate(optimizer: keras.Optimizer) -> dict[str, Any]:
+    """It holds a schedule or a function as it is, since one of the user's may have no config."""
+    if isinstance(rate := optimizer._learning_rate, keras.Variable):
+        return dict(optimizer.get_config())
+    without_rate = object.__new__(type(optimizer))
+    vars(without_rate).update(vars(optimizer), _learning_rate=None)
+    return {**without_rate.get_config(), "learning_rate": rate}
 
 
 def index_in(optimizer: keras.Optimizer, variable: tf.Variable | keras.Variable) -> int:

@@ -1,37 +1,29 @@
 """Keeps the optimizers of a table in step with rows that are written outside a step."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src.optim.optimizers.table_state import innermost, row_slots
+from tf_sparse_ops._src.optim.optimizers.table_state import Slot, innermost, row_slots
 
 
-def restart_rows(
-    optimizers: Iterable[keras.Optimizer], table: keras.Variable, fresh: tf.IndexedSlices
-) -> None:
+def slots_in(optimizers: Iterable[keras.Optimizer], table: keras.Variable) -> list[Slot]:
+    parts = {part for optimizer in optimizers for part in innermost(optimizer)}
+    return [slot for part in parts for slot in row_slots(part, table)]
+
+
+def restart_rows(slots: Sequence[Slot], fresh: tf.IndexedSlices) -> None:
     """Gives these rows the state that they would have if `fresh` were their initial value."""
-    for slot, start in _slots(optimizers, table):
+    for slot, start in slots:
         shape = [len(fresh.indices), *slot.shape[1:]]
         values = fresh.values if start is None else tf.constant(start, slot.dtype, shape)
         _write(slot, values, fresh.indices)
 
 
-def restart_averages(
-    optimizers: Iterable[keras.Optimizer], table: keras.Variable, fresh: tf.IndexedSlices
-) -> None:
+def restart_averages(slots: Sequence[Slot], fresh: tf.IndexedSlices) -> None:
     """A moving average would bring the rows' old values back."""
-    for slot, start in _slots(optimizers, table):
-        if start is None:
-            _write(slot, fresh.values, fresh.indices)
-
-
-def _slots(
-    optimizers: Iterable[keras.Optimizer], table: keras.Variable
-) -> Iterator[tuple[keras.Variable, float | None]]:
-    for part in {part for optimizer in optimizers for part in innermost(optimizer)}:
-        yield from row_slots(part, table)
+    restart_rows([(slot, start) for slot, start in slots if start is None], fresh)
 
 
 def _write(slot: keras.Variable, values: tf.Tensor, rows: tf.Tensor) -> None:

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from tf_sparse_ops._src import formats, row_pieces, stores, table_records
 from tf_sparse_ops._src.compat.optimizers import StagedOptimizer, trained_by
-from tf_sparse_ops._src.optim.optimizers.fresh_rows import restart_rows
+from tf_sparse_ops._src.optim.optimizers.fresh_rows import restart_rows, slots_in
 from tf_sparse_ops._src.optim.optimizers.table_state import variables_as_saved
 from tf_sparse_ops._src.tensors import widen
 
@@ -85,7 +85,7 @@ def _restart(optimizer: keras.Optimizer, shards: Sequence[Any], rows: npt.NDArra
     for shard, span in zip(shards, row_pieces.spans_of(shards), strict=True):
         if len(own := rows[(rows >= span.start) & (rows < span.stop)] - span.start):
             fresh = tf.IndexedSlices(shard.value.sparse_read(own), tf.constant(own))
-            restart_rows([optimizer], shard, fresh)
+            restart_rows(slots_in([optimizer], shard), fresh)
 
 
 class WaitingState:

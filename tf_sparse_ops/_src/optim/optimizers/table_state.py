@@ -13,7 +13,12 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import row_pieces
-from tf_sparse_ops._src.compat.optimizers import OptimizerOfParts, averages_in, trained_by
+from tf_sparse_ops._src.compat.optimizers import (
+    OptimizerOfParts,
+    averages_in,
+    config_with_live_rate,
+    trained_by,
+)
 from tf_sparse_ops._src.optim.optimizers.decay_exclusions import EXCLUSIONS_KEY
 from tf_sparse_ops._src.table_records import TableRecord, shards_by_table
 
@@ -29,6 +34,8 @@ class Role(NamedTuple):
     """The variable's first value, or None where that is the weight's own."""
 
 
+Slot = tuple[keras.Variable, float | None]
+"""Such a variable, and its `Role.start`."""
 _ROLES: weakref.WeakKeyDictionary[keras.Optimizer, list[Role | None]] = weakref.WeakKeyDictionary()
 
 
@@ -47,7 +54,8 @@ def innermost(optimizer: keras.Optimizer) -> Iterator[keras.Optimizer]:
 
 
 def blank_copy(optimizer: keras.Optimizer) -> keras.Optimizer:
-    config = {name: each for name, each in optimizer.get_config().items() if name != EXCLUSIONS_KEY}
+    config = config_with_live_rate(optimizer)
+    config.pop(EXCLUSIONS_KEY, None)  # Those go by the places of the weights.
     return type(optimizer).from_config(config)
 
 
@@ -59,10 +67,8 @@ def become(optimizer: keras.Optimizer, other: keras.Optimizer) -> None:
     object.__setattr__(optimizer, "__class__", type(other))
 
 
-def row_slots(
-    optimizer: keras.Optimizer, weight: keras.Variable
-) -> list[tuple[keras.Variable, float | None]]:
-    """Each with its `Role.start`, for an optimizer that wraps no other."""
+def row_slots(optimizer: keras.Optimizer, weight: keras.Variable) -> list[Slot]:
+    """For an optimizer that wraps no other."""
     trained = trained_by(optimizer)
     places = [place for place, each in enumerate(trained) if each is weight]
     if not places:

@@ -9,7 +9,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from tf_sparse_ops._src import row_pieces
-from tf_sparse_ops._src.optim.optimizers.fresh_rows import restart_averages, restart_rows
+from tf_sparse_ops._src.optim.optimizers.fresh_rows import restart_averages, restart_rows, slots_in
 from tf_sparse_ops._src.table_records import Loaded, TableRecord
 from tf_sparse_ops._src.tables import id_map
 from tf_sparse_ops._src.tables.storage import initial_rows, interrupts
@@ -75,6 +75,7 @@ class StoredTable:
         values = self.rows.encoded(self._as_vectors(given))
         admitted = None if ids is None else self.map.admissible(ids, len(values))
         first_rows = self._first_rows(len(values)) if ids is None else None
+        slots = {id(each): slots_in(self.record.optimizers, each) for each in self.rows.variables}
 
         def change() -> None:
             rows = first_rows
@@ -83,7 +84,7 @@ class StoredTable:
             for shard, _, chosen, own_rows in self._by_shard(rows):
                 written = tf.IndexedSlices(tf.constant(values[chosen]), own_rows)
                 shard.value.scatter_update(written)
-                restart_averages(self.record.optimizers, shard, written)
+                restart_averages(slots[id(shard)], written)
             for changes in self.record.unseen_changes:
                 changes.was_set = True
 
@@ -99,15 +100,15 @@ class StoredTable:
             number = [id(each) for each in self.rows.variables].index(id(shard))
             occasion = f"{self.map.table_name} {number} {int(state.clock[0])} {int(rows[0])}"
             values = initial_rows.redrawn(self.layout.initializer_of(span), shard, rows, occasion)
-            fresh_rows.append((shard, tf.IndexedSlices(values, rows)))
+            fresh_rows.append((shard, slots_in(optimizers, shard), tf.IndexedSlices(values, rows)))
 
         def change() -> None:
             if reset_counts and state.counters is not None:
                 state.counters.assign(tf.zeros_like(state.counters))
             id_map.evict(state, unseen_for)
-            for shard, fresh in fresh_rows:
+            for shard, slots, fresh in fresh_rows:
                 shard.value.scatter_update(fresh)
-                restart_rows(optimizers, shard, fresh)
+                restart_rows(slots, fresh)
             for changes in self.record.unseen_changes:
                 changes.evicted_rows = sorted({*changes.evicted_rows, *stale.tolist()})
 
