@@ -175,3 +175,7 @@ def test_a_graph_with_no_edges_needs_no_width_for_their_features(empty, batch_si
     features = [inputs[3] for inputs, _ in batches]
     assert {each.dtype for each in features} == {tf.float32}
     assert_equal(tf.concat(features, axis=0), [[1, 1, 1]])
+
+    with_width = (np.ones((1, 2)), [], [], np.zeros((0, 3), np.float32)), 1
+    batches = tso.data.batch_graphs([lone, with_width, lone], batch_size)
+    assert {tuple(inputs[3].shape) for inputs, _ in batches} == {(0, 3)}

@@ -98,7 +98,8 @@ def _ragged(name: str, given: Sequence[TensorLike]) -> tf.RaggedTensor:
     for number in (number for number, array in enumerate(arrays) if array.ndim == 0):
         raise ValueError(f"`{name}` of graph {number} must have rank 1 or more, but is a scalar")
     # An empty list has no type or width of its own.
-    filled = {number: array for number, array in enumerate(arrays) if len(array)} or {0: arrays[0]}
+    filled = {number: array for number, array in enumerate(arrays) if len(array)}
+    filled = filled or {0: max(arrays, key=lambda array: array.shape[1:])}
     first = next(iter(filled))
     for number in (n for n, array in filled.items() if array.shape[1:] != filled[first].shape[1:]):
         raise ValueError(
