@@ -30,7 +30,6 @@ struct Feature {
   bool is_list;  // Whether the ids came as one for each example.
   Combiner combiner;
   int64_t max_length = 0;
-  bool keeps_places = false;      // Whether an id with no row takes one of those places.
   const void* weights = nullptr;  // One per id in the tables' Accum type.
 
   // The bags' vectors, or their gradient. With a stride, that is how far apart examples lie.
@@ -41,6 +40,8 @@ struct Feature {
 
   int64_t* rows = nullptr;  // These two are the results of FeatureRowsArgs.
   int64_t* offsets = nullptr;
+
+  bool keeps_places = false;  // Whether an id with no row takes one of `max_length` places.
 
   TSO_HOST_DEVICE bool IsRagged() const { return row_splits.size > 0; }
   TSO_HOST_DEVICE bool HasBagPerId() const { return combiner == Combiner::kSingle && !max_length; }
