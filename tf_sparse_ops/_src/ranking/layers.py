@@ -110,6 +110,7 @@ class RankAttention(KernelLayer):
             )
         # Keras fills `mask` in only where `x` is the one tensor of the call.
         carried, x = get_keras_mask(x), tf.cast(arguments.as_floats("x", x), self.compute_dtype)
+        kernel = tf.cast(self.kernel, self.compute_dtype)
         if x.shape.rank == 3:
             if rank_offset is not None or page_ids is not None:
                 raise ValueError(
@@ -117,7 +118,7 @@ class RankAttention(KernelLayer):
                     "or `page_ids`. Pass `ranks=` and `mask=` by keyword."
                 )
             mask = carried if mask is None else mask
-            return attend_within_pages(x, ranks, mask, self.kernel, self.max_rank, self.allow_gaps)
+            return attend_within_pages(x, ranks, mask, kernel, self.max_rank, self.allow_gaps)
 
         advice = "`x` of shape [B, L, F]. In [N, F], give an absent item the rank 0."
         if mask is not None and mask is not carried:
@@ -131,7 +132,7 @@ class RankAttention(KernelLayer):
         if rank_offset is None:
             ranks = ranks if self.allow_gaps else ranks_of_whole_pages(page_ids, ranks)
             rank_offset = make_rank_offset(page_ids, ranks, self.max_rank)
-        return rank_attention(x, rank_offset, self.kernel, self.max_rank)
+        return rank_attention(x, rank_offset, kernel, self.max_rank)
 
     def compute_mask(self, x: tf.Tensor, previous_mask: tf.Tensor | None) -> tf.Tensor | None:
         if previous_mask is None or len(x.shape) != 3:
