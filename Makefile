@@ -38,7 +38,9 @@ demo: build
 
 # ARGS takes the flags of python/benchmarks/run.py, such as --only=ftrl.
 bench: build build/peers/installed
-	$(BIN)/python -m python.benchmarks.run $(if $(DATA),--tolokers="$(DATA)/tolokers.npz") $(ARGS)
+	$(BAZEL) build //cc/benchmarks:machine
+	$(BIN)/python -m python.benchmarks.run --machine=bazel-bin/cc/benchmarks/machine \
+	  $(if $(DATA),--tolokers="$(DATA)/tolokers.npz") $(ARGS)
 
 bench-collection: build
 	$(BIN)/python -m python.benchmarks.collection $(ARGS)

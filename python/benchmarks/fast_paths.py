@@ -22,11 +22,12 @@ ROUNDS = flags.DEFINE_integer("rounds", 9, "How often the two processes take tur
 # For each path, the steps that it is meant for. python.benchmarks.serving times `fused_export`.
 _STEPS = {
     "one_pass_lookup": ["26 one-hot tables", "8 tables of bags", "serving int8"],
+    "step_by_table": ["26 one-hot tables", "8 tables of bags"],
     "fused_step": ["26 one-hot tables", "8 tables of bags"],
     "huge_pages": ["8 tables of bags", "GraphSAGE, power law", "serving int8"],
     "head_groups": ["GAT, power law"],
     "fused_gcn": ["GCN, power law"],
-    "dense_kernel": ["GraphSAGE, power law"],
+    "dense_kernel": ["26 one-hot tables", "GraphSAGE, power law"],
     "gin_network": ["GIN, 128 molecules"],
 }
 

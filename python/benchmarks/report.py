@@ -7,12 +7,13 @@ from typing import NamedTuple
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+from python.benchmarks.floors import Floor
 from python.benchmarks.measure import Measurement
 from python.benchmarks.suites import Case
 
 HEADER = (
-    "| Work | ms | GB/s | Peak MB | Fastest peer | ms | Peak MB | Ratio | Goal |\n"
-    "|---|--:|--:|--:|---|--:|--:|--:|--:|"
+    "| Work | ms | GB/s | Peak MB | Fastest peer | ms | Peak MB | Ratio | Goal | Floor, ms |\n"
+    "|---|--:|--:|--:|---|--:|--:|--:|--:|---|"
 )
 
 
@@ -22,6 +23,7 @@ class Result(NamedTuple):
     ours: Measurement
     peers: list[Measurement]
     """The fastest first."""
+    floor: Floor | None = None
 
     @property
     def fastest_peer(self) -> Measurement:
@@ -45,6 +47,10 @@ def row(result: Result) -> str:
         peer = result.fastest_peer
         cells += [peer.way, milliseconds(peer), f"{peer.peak_bytes / 1e6:.0f}"]
         cells += [f"{result.ratio:.1f}", str(result.case.target or "")]
+    else:
+        cells += [""] * 5
+    floor = result.floor
+    cells.append(f"{1000 * sum(floor):.1f}, {floor.binding}" if floor else "")
     return f"| {' | '.join(cells)} |"
 
 

@@ -9,11 +9,12 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from absl import app, flags
 
-from python.benchmarks import report
+from python.benchmarks import floors, report
 from python.benchmarks.report import Result
 from python.benchmarks.suites import SUITES, Case
 from python.benchmarks.worker import Worker
@@ -26,6 +27,9 @@ PEER_PYTHON = flags.DEFINE_string(
 )
 TOLOKERS = flags.DEFINE_string(
     "tolokers", None, "tolokers.npz. Without it, its cases are left out."
+)
+MACHINE = flags.DEFINE_string(
+    "machine", None, "The program //cc/benchmarks:machine. Without it, no floors are given."
 )
 THREADS = flags.DEFINE_integer("threads", None, "The cores to use, by default all.", 1)
 SECONDS = flags.DEFINE_float("seconds", 0.3, "How long to repeat a call for, in each round.", 0)
@@ -54,9 +58,11 @@ def _start(stack: contextlib.ExitStack, contenders: Iterable[str]) -> dict[Worke
     return {worker: worker.ops() for worker in workers}
 
 
-def _run(case: Case, workers: dict[Worker, set[str]]) -> Result:
+def _run(
+    case: Case, workers: dict[Worker, set[str]], machine: floors.Machine | None = None
+) -> Result:
     inputs = case.make_inputs(np.random.default_rng(0))
-    arguments = inputs.arrays | case.options
+    arguments: dict[str, Any] = inputs.arrays | case.options
     (us, (ours,)), *others = (
         (worker, worker.measure(case.op, arguments, SECONDS.value, case.is_model))
         for worker, ops in workers.items()
@@ -69,14 +75,18 @@ def _run(case: Case, workers: dict[Worker, set[str]]) -> Result:
     ours, *fastest = (way._replace(seconds=s) for (way, _), s in zip(racing, medians, strict=True))
     moved = inputs.forward_bytes + inputs.backward_bytes * case.options.get("gradient", False)
     element_bytes = int(case.options.get("dtype", "32")[-2:]) // 8
-    return Result(case, moved * element_bytes // 4, ours, fastest + [way for way, _ in peers[1:]])
+    floor = floors.OF_OP[case.op](machine, **arguments) if machine else None
+    others_too = fastest + [way for way, _ in peers[1:]]
+    return Result(case, moved * element_bytes // 4, ours, others_too, floor)
 
 
-def _results(cases: list[Case], peers: list[str]) -> Iterator[Result]:
+def _results(
+    cases: list[Case], peers: list[str], machine: floors.Machine | None
+) -> Iterator[Result]:
     for case in (case for case in cases if case.rivals):
         with contextlib.ExitStack() as stack:  # New processes, whose memory is this case's alone.
             rivals = [name for name in case.rivals if PEERS.value is None or name in PEERS.value]
-            yield _run(case, _start(stack, ["ours_models", *rivals]))
+            yield _run(case, _start(stack, ["ours_models", *rivals]), machine)
     if of_ops := [case for case in cases if not case.rivals]:
         with contextlib.ExitStack() as stack:
             workers = _start(stack, ["ours", *peers])
@@ -109,8 +119,9 @@ def main(_: list[str]) -> int:
     _confine_to_cores(THREADS.value)
 
     results, all_agree = [], True
-    print(report.HEADER)
-    for result in _results(cases, suite.peers if PEERS.value is None else PEERS.value):
+    machine = floors.Machine.measured_by(Path(MACHINE.value)) if MACHINE.value else None
+    print(f"{machine}\n\n{report.HEADER}" if machine else report.HEADER)
+    for result in _results(cases, suite.peers if PEERS.value is None else PEERS.value, machine):
         results.append(result)
         all_agree &= _show(result)
     if CHART.value:

@@ -39,14 +39,18 @@ def _both(
 def _recommenders() -> Iterator[Case]:
     one_hot = partial(workloads.clicks, rows=np.geomspace(3, 2e6, 26).round().tolist(), longest=1)
     bags = partial(workloads.clicks, rows=[500_000] * 8, longest=40)
-    for name, make, options, target in (
-        ("26 one-hot tables", one_hot, {"dim": 16}, 2),
-        ("26 one-hot tables, dynamic ids", one_hot, {"dim": 16, "ids": "dynamic"}, 1.5),
-        ("8 tables of bags", bags, {"dim": 64}, 2.5),
+    from_data, stock = {"feed": "data", "steps": 64}, {"stock_layers": True}
+    for name, make, options, goal in (
+        ("26 one-hot tables", one_hot, {}, 2),
+        ("26 one-hot tables, in fit", one_hot, from_data, 2),
+        ("26 one-hot tables, in fit from arrays", one_hot, from_data | {"feed": "arrays"}, 2),
+        ("26 one-hot tables, in fit, stock layers", one_hot, from_data | stock, None),
+        ("26 one-hot tables, dynamic ids", one_hot, {"ids": "dynamic"}, 1.5),
+        ("8 tables of bags", bags, {}, 2.5),
+        ("8 tables of bags, in fit", bags, from_data | {"steps": 32}, 2.5),
     ):
-        yield Case(name, "recommender", make, options, target, ("fbgemm",))
-        fit = options | {"steps": 128}
-        yield Case(f"{name}, in fit", "recommender", make, fit, None, ("fbgemm",))
+        width = {"dim": 16 if make is one_hot else 64}
+        yield Case(name, "recommender", make, options | width, goal, ("fbgemm",))
 
 
 def _whole_steps(tolokers: Path | None) -> Iterator[Case]:

@@ -9,7 +9,11 @@ from python.benchmarks import inputs
 from python.benchmarks.inputs import Array, Inputs
 
 WIDTH, HEADS, SEEDS, FANOUTS, GIN_LAYERS = 64, 4, 1024, [15, 10], 4
-TABLE_RATE, DENSE_RATE, EPSILON = 0.01, 0.001, 1e-7
+NUMBERS = 13
+"""The numeric features beside a recommender's ids."""
+TABLE_RATE, DENSE_RATE = 0.01, 0.001
+EPSILON = 1e-12
+"""Keras's Adam and PyTorch's add it at different places, so a larger one parts their losses."""
 
 
 def initial(*shape: int) -> Array:
@@ -33,9 +37,9 @@ def clicks(
     ]
     values = np.concatenate([ids for parts in zip(*by_feature, strict=True) for ids in parts])
     labels = (rng.random([count, batch]) < 0.25).astype(np.float32)
-    return Inputs(
-        {"rows": np.array(rows, int), "values": values, "lengths": lengths, "labels": labels}
-    )
+    numbers = rng.standard_normal([count, batch, NUMBERS], np.float32)
+    ids = {"rows": np.array(rows, int), "values": values, "lengths": lengths}
+    return Inputs(ids | {"numbers": numbers, "labels": labels})
 
 
 def ids_of_batches(values: Array, lengths: Array) -> list[Array]:

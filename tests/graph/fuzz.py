@@ -1,7 +1,5 @@
 """Random calls of the raw graph ops, and their right results. See tests/fuzz."""
 
-import functools
-
 import numpy as np
 import tensorflow as tf
 
@@ -43,22 +41,6 @@ class Calls(Draw):
         self.widen_long_sums_of_quotients()
         flags = {name: self.one_of([False, True]) for name in ("self_loops", "transposed")}
         return self._edges() | flags | {"x": self.floats(self.rows, self.width)}
-
-    def _factors(self):
-        widths = self.rng.choice([0, 1, 6, 13], self.one_of([1, 2, 3]))
-        return [self.floats(self.count, width, dtype=np.float32) for width in widths]
-
-    def affine(self):
-        x, floats = self._factors(), functools.partial(self.floats, dtype=np.float32)
-        return {
-            "x": x,
-            "kernel": [floats(each.shape[1], self.width) for each in x],
-            "bias": [floats(self.width)] * self.one_of([0, 1]),
-            "relu": self.one_of([False, True]),
-        }
-
-    def affine_grad(self):
-        return {"x": self._factors(), "grad": self.floats(self.count, self.width, dtype=np.float32)}
 
     def send_recv_mean_grad(self):
         grad = self.floats(self.other_rows, self.width)
@@ -130,15 +112,6 @@ def _ends(num_src, num_dst, src_index, src_groups, dst_index, dst_groups):
 
 def _column(values, like):
     return values.reshape(-1, *[1] * (like.ndim - 1))
-
-
-def affine(x, kernel, bias, relu):
-    out = sum(map(np.matmul, x, kernel)) + sum(bias)
-    return [np.maximum(out, 0) if relu else out]
-
-
-def affine_grad(x, grad):
-    return [*(each.T @ grad for each in x), grad.sum(axis=0)]
 
 
 def propagate(x, self_loops, transposed, **edges):

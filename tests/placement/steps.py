@@ -76,6 +76,7 @@ TABLES = {
     "HashedFields": Step(lambda: layers.HashedFields(64, 4), [FORMS]),
     "HashedFields columns": Step(lambda: layers.HashedFields(64, 4), [IDS]),
     "EmbeddingCollection": collection(["one", "dense", "ragged"]),
+    "EmbeddingCollection columns": collection(["one"], 3)._replace(inputs=[IDS]),
     "EmbeddingCollection sparse": collection(["sparse"]),
     "EmbeddingCollection hashed shards": collection(["ragged"], ids="hash", num_shards=2),
     "EmbeddingCollection dynamic": collection(["one"], ids="dynamic"),
@@ -117,6 +118,7 @@ OTHERS = {
     "RankAttention": Step(
         lambda: layers.RankAttention(4, 2), [ROWS, tf.TensorSpec([None, 5], tf.int64)]
     ),
+    "ConcatDense": Step(lambda: layers.ConcatDense(4, "relu"), [(ROWS, ROWS)]),
     "StochasticCast": Step(lambda: layers.StochasticCast("bfloat16"), [ROWS]),
 }
 

@@ -10,7 +10,7 @@ from tests.support.processes import run_python
 
 
 def table_of(output):
-    rows = [row.strip("| ").split(" | ") for row in output.splitlines()[2:]]
+    rows = [row[2:-2].split(" | ") for row in output.splitlines()[2:]]
     return {name: cells for name, *cells in rows}
 
 
@@ -19,7 +19,7 @@ def test_every_op_agrees_with_tensorflow_and_is_reported(tmp_path):
     flags = "--suite=sweep", "--only=tiny|eager", "--seconds=0", f"--chart={tmp_path}/chart.svg"
     rows = table_of(run_python("-m", "python.benchmarks.run", *flags).stdout)
     assert len(rows) == 8
-    for ours, _, _, _, theirs, _, ratio, _ in rows.values():
+    for ours, _, _, _, theirs, _, ratio, _, _ in rows.values():
         # Each figure is rounded to its last digit, which may be the only one.
         low, high = ((float(theirs) + e) / max(float(ours) - e, 1e-9) for e in (-0.005, 0.005))
         assert 0.99 * low - 0.05 <= float(ratio) <= 1.01 * high + 0.05

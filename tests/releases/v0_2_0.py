@@ -46,11 +46,14 @@ def model():
     joined = layers.GraphPool()(x, dst * 0 + 1)
     out = older.outputs[0] + keras.layers.Dense(1, name="top")(joined)
     built = keras.Model(older.inputs, out)
+    built.compile(optimizer(), "mse")
+    built.optimizer.build(built.trainable_weights)
+    return built
 
+
+def optimizer():
     split = optimizers.Split(optimizers.Ftrl(0.1, warm_start=True), optimizers.Adagrad(0.1))
     by_name = keras.optimizers.OptimizerMap(
         split, {"named/.*": optimizers.Adam(0.1), "half/.*": optimizers.RowwiseAdagrad(0.1, 0.1)}
     )
-    built.compile(optimizers.LossScaleOptimizer(keras.optimizers.MultiOptimizer(by_name)), "mse")
-    built.optimizer.build(built.trainable_weights)
-    return built
+    return optimizers.LossScaleOptimizer(keras.optimizers.MultiOptimizer(by_name))

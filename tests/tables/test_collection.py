@@ -313,3 +313,19 @@ def test_a_model_compiled_by_xla_admits_and_trains_as_the_kernels_do(rng):
         assert model.jit_compile == compiled
     assert_equal(models[1].embed.vocabulary("user"), models[0].embed.vocabulary("user"))
     assert_close(models[1](inputs), to_numpy(models[0](inputs)))
+
+
+@pytest.mark.parametrize("bag", [(), (2,)])
+def test_one_tensor_gives_each_feature_a_column(rng, tmp_path, bag):
+    features = {"z": "t", "a": "u", "again": Feature("u", "mean", input="z"), "m": "t"}
+    layer = EmbeddingCollection({"t": Table(9, 2), "u": Table(9, 3)}, features, concat=True)
+    given = int_input(3, *bag)
+    model, ids = keras.Model(given, layer(given)), rng.integers(9, size=(5, 3, *bag))
+    expected = to_numpy(layer({"z": ids[:, 0], "a": ids[:, 1], "m": ids[:, 2]}))
+    assert_equal(reloaded(model, tmp_path).predict(ids, verbose=0), expected)
+    assert layer.compute_output_shape((None, 3, *bag)) == (None, 10)
+    tso.export(model, tmp_path / "served", kernels=False)
+    served = tf.saved_model.load(tmp_path / "served")
+    assert_close(served.serve(ids), expected)
+    with raises(ValueError, "with a column for each of ['z', 'a', 'm'], but has shape (5, 2"):
+        layer(ids[:, :2])

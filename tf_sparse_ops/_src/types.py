@@ -50,3 +50,12 @@ class OptimizerOptions(TypedDict, total=False):
     ema_overwrite_frequency: int | None
     loss_scale_factor: float | None
     gradient_accumulation_steps: int | None
+
+
+class DenseOptions(LayerOptions, total=False):
+    kernel_initializer: Initializer
+    kernel_regularizer: Regularizer
+    kernel_constraint: Constraint
+    bias_initializer: Initializer
+    bias_regularizer: Regularizer
+    bias_constraint: Constraint

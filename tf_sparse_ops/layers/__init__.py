@@ -2,6 +2,7 @@
 
 from tf_sparse_ops._src import public as _public
 from tf_sparse_ops._src.cast.layers import StochasticCast
+from tf_sparse_ops._src.dense.layers import ConcatDense
 from tf_sparse_ops._src.graph.layers.gat_conv import GATConv
 from tf_sparse_ops._src.graph.layers.gatv2_conv import GATv2Conv
 from tf_sparse_ops._src.graph.layers.gcn_conv import GCNConv
@@ -20,6 +21,7 @@ from tf_sparse_ops._src.tables.layers.hashed_bag import HashedEmbeddingBag
 from tf_sparse_ops._src.tables.layers.hashed_fields import HashedFields
 
 __all__ = [
+    "ConcatDense",
     "EdgeSoftmax",
     "EmbeddingBag",
     "EmbeddingCollection",

@@ -162,12 +162,13 @@ void Affine(Device& device, const AffineArgs& args) {
 
 // Each slab of rows has sums of its own, which are then added in order.
 void AffineGrad(Device& device, const AffineGradArgs& args) {
-  constexpr int64_t kMaxSlabs = 64, kMinBatches = 8, kBatch = GradSums::kBatch;
+  constexpr int64_t kMaxSlabs = 64, kMinBatches = 5, kBatch = GradSums::kBatch;
   const int64_t rows = args.grad.rows, units = args.grad.cols, stride = GradSums::Stride(args);
   if (units == 0) return;
   const int64_t depth = TotalWidth(args.x), size = (depth + 1) * stride;
   const int64_t batches = CeilDiv(rows, kBatch);
-  const int64_t slabs = std::clamp<int64_t>(batches / kMinBatches, 1, kMaxSlabs);
+  int64_t slabs = 1;  // A power of two, which the usual numbers of threads share evenly.
+  while (2 * slabs <= Min(batches / kMinBatches, kMaxSlabs)) slabs *= 2;
   float* sums = device.scratch().Allocate<float>(slabs * size);
   device.RunTasks(slabs, [&](int, int64_t slab) HWY_ATTR {
     std::fill_n(sums + slab * size, size, 0);

@@ -5,6 +5,7 @@
 
 #include "cc/cpu/device.h"
 #include "cc/cpu/kernels/shared_kernels.h"
+#include "cc/cpu/kernels/step_tables.h"
 #include "cc/cpu/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -12,93 +13,11 @@
 #include "hwy/foreach_target.h"
 
 #include "cc/cpu/kernels/addressed-inl.h"
-#include "cc/cpu/simd/rounding-inl.h"
+#include "cc/cpu/kernels/update-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tso::cpu::HWY_NAMESPACE {
 namespace {
-
-// Rounds a row that starts at word `first` of the random stream, anywhere within a Philox block.
-template <class T>
-HWY_NOINLINE void StoreByChance(const float* values, int64_t width, const Philox& philox,
-                                int64_t first, T* out) {
-  constexpr int64_t kPiece = kBatch / 2;
-  const int64_t skipped = first % 4;
-  uint32_t random[kBatch];
-  for (int64_t col = 0; col < width; col += kPiece) {
-    const int64_t count = std::min(kPiece, width - col);
-    GenerateWords(philox, first - skipped + col, skipped + count, random, [](int64_t, int64_t) {});
-    CastBatch(values + col, random + skipped, count, out + col);
-  }
-}
-
-// Here and below, `grad` is aligned, and zero from the row's end to the end of a vector.
-template <class A>
-HWY_INLINE bool IsZero(const A* grad, int64_t width) {
-  const Tag<A> d;
-  for (int64_t col = 0; col < width; col += kLanes<A>) {
-    if (!hn::AllTrue(d, hn::Load(d, grad + col) == hn::Zero(d))) return false;
-  }
-  return true;
-}
-
-template <class A>
-HWY_INLINE A MeanSquare(const A* grad, int64_t width) {
-  const Tag<A> d;
-  Vec<A> squares = hn::Zero(d);
-  for (int64_t col = 0; col < width; col += kLanes<A>) {
-    const Vec<A> values = hn::Load(d, grad + col);
-    squares += values * values;
-  }
-  return hn::ReduceSum(d, squares) / width;
-}
-
-// A half type's new values replace `grad`, to be rounded together.
-template <class T, class Rule>
-HWY_INLINE void StepRow(const RowUpdate& update, const Rule rule, int64_t row, Accum<T>* grad) {
-  using A = Accum<T>;
-  constexpr int kSlots = Rule::kSlots;
-  const Tag<T> d;
-  const int64_t width = update.var.cols;
-  const A decay = update.decay;
-  T* var = update.var.Row<T>(row);
-  A* slot_rows[kMaxSlots];
-  for (int s = 0; s < kSlots; ++s) slot_rows[s] = update.SlotRow<A>(s, row);
-  ForEachVector<T>(width, [&](int64_t col, auto count) HWY_ATTR {
-    HWY_ALIGN A grads[kLanes<T>], weights[kLanes<T>], slots[kMaxSlots][kLanes<T>];
-    hn::Store(hn::Load(d, grad + col), d, grads);
-    hn::Store(LoadWide(var + col, count), d, weights);
-    for (int s = 0; s < kSlots; ++s) {
-      hn::Store(LoadWide(slot_rows[s] + col, count), d, slots[s]);
-    }
-    // The compiler makes this loop one vector step, which lets a GPU share the scalar rule.
-#pragma GCC unroll 1
-    for (int lane = 0; lane < kLanes<T>; ++lane) {
-      A state[kMaxSlots], weight = Decayed(weights[lane], decay);
-      for (int s = 0; s < kSlots; ++s) state[s] = slots[s][lane];
-      rule(grads[lane], weight, state);
-      for (int s = 0; s < kSlots; ++s) slots[s][lane] = state[s];
-      weights[lane] = weight;
-    }
-    for (int s = 0; s < kSlots; ++s) {
-      StoreNarrow(hn::Load(d, slots[s]), slot_rows[s] + col, count);
-    }
-    if constexpr (kIsHalf<T>) {
-      hn::Store(hn::Load(d, weights), d, grad + col);
-    } else {
-      StoreNarrow(hn::Load(d, weights), var + col, count);
-    }
-  });
-  if constexpr (kIsHalf<T>) StoreByChance(grad, width, update.random, row * width, var);
-}
-
-template <class T, class Rule>
-HWY_INLINE void PrefetchState(const RowUpdate& update, int64_t row) {
-  const int64_t width = std::min<int64_t>(update.var.cols, 64);
-  PrefetchRow(update.var.Row<T>(row), width);
-  for (int s = 0; s < Rule::kSlots; ++s) PrefetchRow(update.SlotRow<Accum<T>>(s, row), width);
-  if constexpr (Rule::kHasRowState) hwy::Prefetch(&update.RowState(row));
-}
 
 template <class T, class Rule>
 auto Stepper(const RowUpdate* updates, const RowSteps::Place* places, int64_t count, Rule rule) {
@@ -150,8 +69,18 @@ void StepRows(Device& device, const AddressedRows& grads, const RowSteps& steps)
   TSO_DISPATCH(StepRows)(device, grads, steps);
 }
 
-const Implement<ApplyRowsArgs> kApplyRows(engine::Run);
-const Implement<ApplyRowsToEachArgs> kApplyRowsToEach(engine::Run);
+namespace {
+
+void ApplyRowsToEach(Device& device, const ApplyRowsToEachArgs& args) {
+  if (!StepByTable(device, args)) engine::Run(device, args);
+}
+
+void ApplyRows(Device& device, const ApplyRowsArgs& args) { ApplyRowsToEach(device, {{args}}); }
+
+}  // namespace
+
+const Implement<ApplyRowsArgs> kApplyRows(ApplyRows);
+const Implement<ApplyRowsToEachArgs> kApplyRowsToEach(ApplyRowsToEach);
 
 }  // namespace tso::cpu
 #endif

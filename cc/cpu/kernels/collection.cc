@@ -1,8 +1,9 @@
-// Gives the CPU a collection's ops. Features that can be looked up in one pass take direct.h. The
-// others, and the gradients, take the engine's steps, which share their own work among threads.
+// Gives the CPU a collection's ops. The usual features take direct.h for their lookup, and
+// step_tables.h for their step. The rest is the engine's steps, which share their own work.
 #include "cc/cpu/device.h"
 #include "cc/cpu/kernels/direct.h"
 #include "cc/cpu/kernels/shared_kernels.h"
+#include "cc/cpu/kernels/step_tables.h"
 #include "cc/engine/collection_grad.h"
 
 namespace tso::cpu {
@@ -16,11 +17,15 @@ void LookUpFeatures(Device& device, const LookupFeaturesArgs& args) {
               LookupFeaturesArgs{{rest, all.tables, all.table_type, all.vector_type, all.bits}});
 }
 
+void StepFeatures(Device& device, const StepFeaturesArgs& args) {
+  if (!StepByTable(device, args)) engine::Run(device, args);
+}
+
 }  // namespace
 
 const Implement<LookupFeaturesArgs> kLookupFeatures(LookUpFeatures);
 const Implement<FeaturesGradArgs> kFeaturesGrad(engine::Run);
-const Implement<StepFeaturesArgs> kStepFeatures(engine::Run);
+const Implement<StepFeaturesArgs> kStepFeatures(StepFeatures);
 const Implement<CheckFeaturesArgs> kCheckFeatures(engine::Run);
 const Implement<FeatureRowsArgs> kFeatureRows(engine::Run);
 

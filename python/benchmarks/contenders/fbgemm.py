@@ -12,7 +12,7 @@ from python.benchmarks import workloads
 from python.benchmarks.contenders import torch_training
 from python.benchmarks.inputs import Array
 from python.benchmarks.measure import Ways, in_turn
-from python.benchmarks.workloads import EPSILON, TABLE_RATE, WIDTH
+from python.benchmarks.workloads import EPSILON, NUMBERS, TABLE_RATE, WIDTH
 
 to_numpy = torch_training.to_numpy
 
@@ -28,12 +28,13 @@ def recommender(
     rows: Array,
     values: Array,
     lengths: Array,
+    numbers: Array,
     labels: Array,
     dim: int,
-    ids: str = "index",
     steps: int = 1,
+    **_: object,
 ) -> Ways:
-    """It has no dynamic tables, so `ids` changes nothing."""
+    """It has no dynamic tables and no `fit`, so our other options change nothing."""
     bags = training.SplitTableBatchedEmbeddingBagsCodegen(
         [(size, dim, EmbeddingLocation.HOST, training.ComputeDevice.CPU) for size in rows.tolist()],
         optimizer=EmbOptimType.EXACT_ROWWISE_ADAGRAD,
@@ -43,14 +44,20 @@ def recommender(
     )
     for table in bags.split_embedding_weights():
         table.zero_()
-    dense = torch.nn.Linear(len(rows) * dim, WIDTH)
-    pairs = zip(_batches(values, lengths, torch.int64), labels, strict=True)
-    batches = [(*batch, torch.tensor(clicks)) for batch, clicks in pairs]
-    step = torch_training.training([dense], lambda *ids: dense(bags(*ids)).relu_(), batches, steps)
-    yield "FBGEMM", step
+    dense = torch.nn.Linear(len(rows) * dim + NUMBERS, WIDTH)
+
+    def hidden(ids: Tensor, offsets: Tensor, numbers: Tensor) -> Tensor:
+        """Two products are faster than one after a concatenation."""
+        of_vectors, of_numbers = dense.weight.T.split([len(rows) * dim, NUMBERS])
+        start = torch.addmm(dense.bias, numbers, of_numbers)
+        return start.addmm_(bags(ids, offsets), of_vectors).relu_()
+
+    parts = zip(_batches(values, lengths, torch.int64), numbers, labels, strict=True)
+    batches = [(*ids, *map(torch.tensor, rest)) for ids, *rest in parts]
+    yield "FBGEMM", torch_training.training([dense], hidden, batches, steps)
 
 
-def serve(rows: Array, values: Array, lengths: Array, labels: Array, bits: int) -> Ways:
+def serve(rows: Array, values: Array, lengths: Array, bits: int, **_: Array) -> Ways:
     ops, kind = torch.ops.quantized, "byte" if bits == 8 else "4bit"
     table = torch.from_numpy(workloads.table_for_serving(rows[0]))
     packed = getattr(ops, f"embedding_bag_{kind}_prepack")(table)

@@ -1,6 +1,7 @@
 """This package in Keras models, written as the manual has them."""
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ import tf_sparse_ops as tso
 from python.benchmarks import workloads
 from python.benchmarks.contenders import graph_mode
 from python.benchmarks.inputs import Array
-from python.benchmarks.measure import Step, Ways, in_turn
+from python.benchmarks.measure import SelfTimed, Step, Ways, in_turn
 from python.benchmarks.workloads import DENSE_RATE, EPSILON, FANOUTS, HEADS, TABLE_RATE, WIDTH
 
 to_numpy, peak_bytes = graph_mode.to_numpy, graph_mode.peak_bytes
@@ -27,16 +28,14 @@ def _any_length(batch: Any) -> Any:
     return tf.nest.map_structure(spec, batch)
 
 
-def _compiled(
-    inputs: Any, hidden: keras.KerasTensor, tables: Any = None, **options: Any
-) -> keras.Model:
+def _compiled(inputs: Any, hidden: keras.KerasTensor, tables: Any = None) -> keras.Model:
     model = keras.Model(inputs, keras.layers.Dense(1)(hidden))
     for weight in model.trainable_weights:
         if weight.name != "embeddings":
             weight.assign(workloads.initial(*weight.shape))
     adam = tso.optimizers.Adam(DENSE_RATE, epsilon=EPSILON)
     loss = keras.losses.BinaryCrossentropy(from_logits=True)
-    model.compile(tso.optimizers.Split(tables, adam) if tables else adam, loss, **options)
+    model.compile(tso.optimizers.Split(tables, adam) if tables else adam, loss)
     model.optimizer.build(model.trainable_weights)
     return model
 
@@ -72,47 +71,70 @@ def _features(values: Array, lengths: Array) -> list[dict[str, Any]]:
     return batches
 
 
-def _inputs_like(features: dict[str, Any]) -> dict[str, keras.KerasTensor]:
-    return {
-        name: keras.Input(ids.shape[1:], dtype="int64", ragged=ids.shape.rank > 1, name=name)
-        for name, ids in features.items()
-    }
+def _input_like(batch: Any) -> keras.KerasTensor:
+    is_ragged = isinstance(batch, tf.RaggedTensor)
+    return keras.Input(batch.shape[1:], dtype=batch.dtype.name, ragged=is_ragged)
+
+
+class _StepClock(keras.callbacks.Callback):
+    """Leaves out how `fit` starts and ends, where the autotuner of `tf.data` may wait seconds."""
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self.starts: list[float] = []
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self.starts.append(time.perf_counter())
+
+
+def _fitting(model: keras.Model, batches: Sequence[Any], feed: str, steps: int) -> Step:
+    """`fit` with no option set. Its result is the mean loss of a first pass, in order."""
+    parts = [tf.data.Dataset.from_tensors(batch) for batch in batches]
+    data = functools.reduce(tf.data.Dataset.concatenate, parts).cache()
+    loss = model.fit(data, shuffle=False, verbose=0).history["loss"][0]
+    repeats, size = steps // len(batches), len(batches[0][1])
+    if feed == "arrays":
+        arrays = tf.nest.map_structure(lambda *each: np.concatenate(each * repeats), *batches)
+        run = functools.partial(model.fit, *arrays, batch_size=size)
+    else:
+        run = functools.partial(model.fit, data.repeat(repeats).prefetch(2), shuffle=False)
+
+    def fit() -> SelfTimed:
+        run(verbose=0, callbacks=[clock := _StepClock()])
+        return SelfTimed([loss], steps * float(np.mean(np.diff(clock.starts[1:]))))
+
+    return fit
 
 
 def recommender(
     rows: Array,
     values: Array,
     lengths: Array,
+    numbers: Array,
     labels: Array,
     dim: int,
     ids: str = "index",
-    steps: int = 0,
+    stock_layers: bool = False,
+    feed: str | None = None,
+    steps: int = 1,
 ) -> Ways:
-    batches = list(zip(_features(values, lengths), map(tf.constant, labels), strict=True))
-    inputs = _inputs_like(batches[0][0])
+    """`stock_layers` takes an input for each feature, and Keras's `Concatenate` and `Dense`."""
+    given: list[Any] = _features(values, lengths)
     tables = {
         name: tso.Table(size, dim, ids=ids, initializer="zeros")
-        for name, size in zip(inputs, rows.tolist(), strict=True)
+        for name, size in zip(given[0], rows.tolist(), strict=True)
     }
-    vectors = tso.layers.EmbeddingCollection(tables, concat=True)(inputs)
-    adagrad = tso.optimizers.RowwiseAdagrad(TABLE_RATE, 0.0, EPSILON)
-    hidden = keras.layers.Dense(WIDTH, "relu")(vectors)
-    model = _compiled(inputs, hidden, adagrad, steps_per_execution=32)
-    if not steps:
-        yield "ours", _training(model, batches)
-        return
-    parts = [tf.data.Dataset.from_tensors(batch) for batch in batches]
-    data = functools.reduce(tf.data.Dataset.concatenate, parts).cache()
-    loss = model.fit(data, shuffle=False, verbose=0).history["loss"][0]
-    options = tf.data.Options()
-    options.autotune.enabled = False  # With it, a short `fit` may end in a wait as long as itself.
-    data = data.repeat(steps // len(batches)).prefetch(2).with_options(options)
-
-    def fit() -> list[float]:
-        model.fit(data, shuffle=False, verbose=0)
-        return [loss]
-
-    yield "ours", fit
+    if lengths.max() == 1 and not stock_layers:
+        given = [tf.stack(list(each.values()), axis=1) for each in given]
+    features = zip(given, map(tf.constant, numbers), strict=True)
+    batches = list(zip(features, map(tf.constant, labels), strict=True))
+    inputs = tf.nest.map_structure(_input_like, batches[0][0])
+    parts = [tso.layers.EmbeddingCollection(tables, concat=True)(inputs[0]), inputs[1]]
+    if stock_layers:
+        hidden = keras.layers.Dense(WIDTH, "relu")(keras.layers.Concatenate()(parts))
+    else:
+        hidden = tso.layers.ConcatDense(WIDTH, "relu")(parts)
+    model = _compiled(inputs, hidden, tso.optimizers.RowwiseAdagrad(TABLE_RATE, 0.0, EPSILON))
+    yield "ours", _fitting(model, batches, feed, steps) if feed else _training(model, batches)
 
 
 def nodes(x: Array, src: Array, dst: Array, labels: Array, layer: str) -> Ways:
@@ -178,7 +200,7 @@ def sampled(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
     yield "ours", _on_samples(x, src, dst, train)
 
 
-def serve(rows: Array, values: Array, lengths: Array, labels: Array, bits: int) -> Ways:
+def serve(rows: Array, values: Array, lengths: Array, bits: int, **_: Array) -> Ways:
     batches = _features(values, lengths)
     layer = tso.layers.EmbeddingCollection(
         {"all": tso.Table(int(rows[0]), WIDTH, initializer="zeros")},

@@ -11,14 +11,13 @@ from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.graph.attention import attend_along
 from tf_sparse_ops._src.graph.layers.convolution import (
     Convolution,
-    ConvolutionOptions,
     checked_flag,
 )
 from tf_sparse_ops._src.graph.layers.nodes import Nodes, signals_first
 from tf_sparse_ops._src.graph.specs import Attention
 from tf_sparse_ops._src.kernel_layer import SeededLayer
 from tf_sparse_ops._src.tensors import num_rows
-from tf_sparse_ops._src.types import Activation, Shape, TensorLike
+from tf_sparse_ops._src.types import Activation, DenseOptions, Shape, TensorLike
 
 Attended: TypeAlias = tf.Tensor | tuple[tf.Tensor, tf.Tensor]
 """The output, or that and the attention weights."""
@@ -36,7 +35,7 @@ class AttentionConvolution(Convolution, SeededLayer):
         activation: Activation,
         use_bias: bool,
         seed: int | None,
-        **kwargs: Unpack[ConvolutionOptions],
+        **kwargs: Unpack[DenseOptions],
     ) -> None:
         super().__init__(units, activation, use_bias, **kwargs)
         if not 0 <= dropout < 1:

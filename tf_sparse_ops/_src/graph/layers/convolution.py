@@ -10,9 +10,10 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
-from tf_sparse_ops._src.graph.affine import affine, sparse_product, with_bias
+from tf_sparse_ops._src.dense.functions import affine, with_bias
 from tf_sparse_ops._src.graph.layers.graph_layer import GraphLayer
 from tf_sparse_ops._src.graph.layers.nodes import is_pair, signals_first
+from tf_sparse_ops._src.graph.sparse_product import sparse_product
 from tf_sparse_ops._src.kernel_layer import KernelLayer, weight_config
 from tf_sparse_ops._src.tensors import widen
 from tf_sparse_ops._src.types import (
@@ -25,15 +26,6 @@ from tf_sparse_ops._src.types import (
 )
 
 _NO_INPUT_WIDTH = "Unlike PyG's, these layers take no width of the input: `units` comes first."
-
-
-class ConvolutionOptions(LayerOptions, total=False):
-    kernel_initializer: Initializer
-    kernel_regularizer: Regularizer
-    kernel_constraint: Constraint
-    bias_initializer: Initializer
-    bias_regularizer: Regularizer
-    bias_constraint: Constraint
 
 
 def checked_flag(name: str, value: bool) -> bool:

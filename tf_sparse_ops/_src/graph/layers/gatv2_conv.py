@@ -8,13 +8,13 @@ import tensorflow as tf
 
 from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.graph.layers.attention import Attended, AttentionConvolution
-from tf_sparse_ops._src.graph.layers.convolution import ConvolutionOptions, checked_flag
+from tf_sparse_ops._src.graph.layers.convolution import checked_flag
 from tf_sparse_ops._src.graph.layers.nodes import Features, Nodes, feature_widths
 from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
 from tf_sparse_ops._src.graph.specs import Attention
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.tensors import num_rows
-from tf_sparse_ops._src.types import Activation, Shape, TensorLike
+from tf_sparse_ops._src.types import Activation, DenseOptions, Shape, TensorLike
 
 
 @serializable
@@ -62,7 +62,7 @@ class GATv2Conv(AttentionConvolution):
         use_bias: bool = True,
         add_self_loops: bool = True,
         seed: int | None = None,
-        **kwargs: Unpack[ConvolutionOptions],
+        **kwargs: Unpack[DenseOptions],
     ) -> None:
         super().__init__(units, heads, concat, dropout, activation, use_bias, seed, **kwargs)
         self.add_self_loops = checked_flag("add_self_loops", add_self_loops)

@@ -9,14 +9,13 @@ import tensorflow as tf
 from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.graph.layers.convolution import (
     Convolution,
-    ConvolutionOptions,
     checked_flag,
 )
 from tf_sparse_ops._src.graph.layers.nodes import Nodes, Rows, feature_widths, is_pair
 from tf_sparse_ops._src.graph.layers.propagation import propagate
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.tensors import widen
-from tf_sparse_ops._src.types import Activation, Shape, TensorLike
+from tf_sparse_ops._src.types import Activation, DenseOptions, Shape, TensorLike
 
 
 @serializable
@@ -55,7 +54,7 @@ class GCNConv(Convolution):
         use_bias: bool = True,
         add_self_loops: bool | None = None,
         normalize: bool = True,
-        **kwargs: Unpack[ConvolutionOptions],
+        **kwargs: Unpack[DenseOptions],
     ) -> None:
         super().__init__(units, activation, use_bias, **kwargs)
         self.normalize = checked_flag("normalize", normalize)

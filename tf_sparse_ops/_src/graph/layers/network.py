@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import fast_paths
-from tf_sparse_ops._src.graph.affine import affine
+from tf_sparse_ops._src.dense.functions import affine
 
 # None of these makes a mask, so a `Sequential` of them is no more than each one in turn.
 _SIMPLE_LAYERS = (

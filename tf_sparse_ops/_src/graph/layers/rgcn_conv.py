@@ -8,11 +8,11 @@ import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.graph.graph import Graph
-from tf_sparse_ops._src.graph.layers.convolution import Convolution, ConvolutionOptions
+from tf_sparse_ops._src.graph.layers.convolution import Convolution
 from tf_sparse_ops._src.graph.layers.nodes import Features, Nodes, feature_widths
 from tf_sparse_ops._src.graph.relations import relational_means
 from tf_sparse_ops._src.kernel_layer import serializable
-from tf_sparse_ops._src.types import Activation, TensorLike
+from tf_sparse_ops._src.types import Activation, DenseOptions, TensorLike
 
 
 @serializable
@@ -52,7 +52,7 @@ class RGCNConv(Convolution):
         num_bases: int | None = None,
         activation: Activation = None,
         use_bias: bool = True,
-        **kwargs: Unpack[ConvolutionOptions],
+        **kwargs: Unpack[DenseOptions],
     ) -> None:
         super().__init__(units, activation, use_bias, **kwargs)
         self.num_relations = arguments.integer("num_relations", num_relations, 1)

@@ -8,12 +8,12 @@ import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.graph.graph import Graph
-from tf_sparse_ops._src.graph.layers.convolution import Convolution, ConvolutionOptions
+from tf_sparse_ops._src.graph.layers.convolution import Convolution
 from tf_sparse_ops._src.graph.layers.nodes import Features, Nodes, dense, feature_widths
 from tf_sparse_ops._src.graph.send_recv import send_along
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.tensors import widen
-from tf_sparse_ops._src.types import Activation, TensorLike
+from tf_sparse_ops._src.types import Activation, DenseOptions, TensorLike
 
 
 @serializable
@@ -48,7 +48,7 @@ class SAGEConv(Convolution):
         aggregator: str = "mean",
         activation: Activation = None,
         use_bias: bool = True,
-        **kwargs: Unpack[ConvolutionOptions],
+        **kwargs: Unpack[DenseOptions],
     ) -> None:
         super().__init__(units, activation, use_bias, **kwargs)
         self.aggregator = arguments.choice("aggregator", aggregator, ("sum", "mean", "max"))

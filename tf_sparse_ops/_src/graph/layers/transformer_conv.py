@@ -6,11 +6,10 @@ from typing import Any, Unpack
 
 from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.graph.layers.attention import Attended, AttentionConvolution
-from tf_sparse_ops._src.graph.layers.convolution import ConvolutionOptions
 from tf_sparse_ops._src.graph.layers.nodes import Features, Nodes, feature_widths
 from tf_sparse_ops._src.graph.specs import Attention
 from tf_sparse_ops._src.kernel_layer import serializable
-from tf_sparse_ops._src.types import Activation, Shape, TensorLike
+from tf_sparse_ops._src.types import Activation, DenseOptions, Shape, TensorLike
 
 
 @serializable
@@ -51,7 +50,7 @@ class TransformerConv(AttentionConvolution):
         activation: Activation = None,
         use_bias: bool = True,
         seed: int | None = None,
-        **kwargs: Unpack[ConvolutionOptions],
+        **kwargs: Unpack[DenseOptions],
     ) -> None:
         super().__init__(units, heads, concat, dropout, activation, use_bias, seed, **kwargs)
 

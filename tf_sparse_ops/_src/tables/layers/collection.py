@@ -65,7 +65,8 @@ class EmbeddingCollection(TableLayer):
 
     Call arguments:
         inputs: A dict. An entry is `[B]`, one id for each example, or bags: dense `[B, L]`, ragged
-            or sparse. Other entries are ignored, and a feature that has none is left out.
+            or sparse. Other entries are ignored, and a feature that has none is left out. Or one
+            `[B, F]` or `[B, F, L]` tensor, with the entries in the order of `features`.
         per_id_weights: A dict of factors for some features, each in the layout of its ids.
         training: Whether dynamic tables count and admit ids.
 
@@ -126,12 +127,13 @@ class EmbeddingCollection(TableLayer):
 
     def call(
         self,
-        inputs: Mapping[str, BagsLike],
+        inputs: Mapping[str, BagsLike] | TensorLike,
         per_id_weights: Mapping[str, BagsLike] | None = None,
         training: bool | None = None,
     ) -> dict[str, tf.Tensor | tf.RaggedTensor] | tf.Tensor:
         self._note_read()
         weights = {} if per_id_weights is None else per_id_weights
+        inputs = reading.by_key(self._described.features, inputs)
         features = reading.present(self._described.features, inputs, weights, self.concat)
         tables, read = self._state.tables, sorted({f.table for f in features.values()})
         place_of, given, labels = {name: place for place, name in enumerate(read)}, [], {}
@@ -178,19 +180,19 @@ class EmbeddingCollection(TableLayer):
     def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
         """The outputs come with their masks."""
 
-    def symbolic_call(self, inputs: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+    def symbolic_call(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         outputs = super().symbolic_call(inputs, *args, **kwargs)
         for name, output in () if self.concat else outputs.items():
-            ids = inputs[reading.key_of(name, self._described.features[name])]
+            ids = self._given_for(name, inputs)
             if not output.ragged and self._is_masked(name, output, getattr(ids, "sparse", False)):
                 set_keras_mask(output, MaskOf()(output))
         return outputs
 
-    def compute_output_spec(self, inputs: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+    def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         outputs = super().compute_output_spec(inputs, *args, **kwargs)
         # Keras traces a ragged input as a dense one.
         for name, feature in self._described.features.items():
-            ids = inputs.get(reading.key_of(name, feature))
+            ids = self._given_for(name, inputs)
             if getattr(ids, "ragged", False) and reading.has_vector_per_id(feature):
                 if self.concat:
                     reading.refuse_uneven_concat(name)
@@ -199,9 +201,17 @@ class EmbeddingCollection(TableLayer):
                 )
         return outputs
 
-    def compute_output_shape(self, inputs_shape: Mapping[str, Shape]) -> dict[str, Shape] | Shape:
+    def _given_for(self, name: str, inputs: Any) -> Any:
+        key = reading.key_of(name, self._described.features[name])
+        return inputs.get(key) if isinstance(inputs, Mapping) else inputs
+
+    def compute_output_shape(
+        self, inputs_shape: Mapping[str, Shape] | Shape
+    ) -> dict[str, Shape] | Shape:
         self._built_tables()
-        inputs = {key: keras.KerasTensor(shape, "int64") for key, shape in inputs_shape.items()}
+        inputs = keras.tree.map_shape_structure(
+            lambda shape: keras.KerasTensor(shape, "int64"), inputs_shape
+        )
         outputs = self.compute_output_spec(inputs)
         return (
             outputs.shape if self.concat else {name: each.shape for name, each in outputs.items()}

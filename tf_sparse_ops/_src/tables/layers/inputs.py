@@ -19,6 +19,24 @@ class Input(NamedTuple):
     """For ragged or sparse ids with a vector each, gives a result the layout that they had."""
 
 
+def by_key(features: Mapping[str, Feature], inputs: Any) -> Any:
+    """One tensor for all features has an entry in each column, in the order of the features."""
+    if not isinstance(inputs, tf.Tensor):
+        return inputs
+    keys = _keys_for_columns(features, inputs.shape)
+    return dict(zip(keys, tf.unstack(inputs, len(keys), axis=1), strict=True))
+
+
+def _keys_for_columns(features: Mapping[str, Feature], shape: tf.TensorShape) -> list[str]:
+    keys = list(dict.fromkeys(key_of(name, f) for name, f in features.items()))
+    if shape.rank not in (2, 3) or shape[1] not in (None, len(keys)):
+        raise ValueError(
+            f"`inputs` must be a dict, or [B, {len(keys)}] or [B, {len(keys)}, L] with a column "
+            f"for each of {keys}, but has shape {shape}"
+        )
+    return keys
+
+
 def present(
     features: Mapping[str, Feature], inputs: Any, weights: Any, concat: bool
 ) -> dict[str, Feature]:

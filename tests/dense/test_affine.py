@@ -1,4 +1,4 @@
-"""The dense layer inside the convolutions."""
+"""The op of `ConcatDense`, and of the dense layer inside the convolutions."""
 
 import keras
 import numpy as np
@@ -8,7 +8,7 @@ import tensorflow as tf
 import tf_sparse_ops as tso
 from tests.support import WIDTHS, assert_close, forms, normal
 from tf_sparse_ops._src import target
-from tf_sparse_ops._src.graph.native.affine import affine
+from tf_sparse_ops._src.dense.native import affine
 
 pytestmark = [
     pytest.mark.op,

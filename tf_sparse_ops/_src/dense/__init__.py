@@ -1,0 +1,1 @@
+"""Dense layers on many short rows, as of nodes or of examples."""
