@@ -9,6 +9,7 @@ BUILT := _kernels.so _tensorflow_version.txt
 # One GPU architecture compiles three times as fast, and its PTX runs on every later one.
 ARCHS := 75
 OLDEST_KERAS := 3.12.0
+OLDEST_SERVER := 2.16
 # What is committed picks the op tests that run again in the portable forms.
 SAMPLE ?= $(shell git rev-parse --short 'HEAD^{tree}' 2>/dev/null)
 TEST_FLAGS := --test_output=all --test_summary=short --test_env=TSO_SAMPLE=$(SAMPLE)
@@ -23,8 +24,8 @@ BUILDIFIER_WARNINGS := -external-path,-native-cc-binary,-native-cc-library,-nati
 override TSO_SHARED := $(abspath $(TSO_SHARED))
 export TSO_SHARED
 
-.PHONY: build demo bench bench-collection bench-fast-paths bench-graph bench-serving bench-table serial-share test test-all test-sanitized lint format interface docs
-.PHONY: test-arm test-claims test-machine-code test-oldest-keras test-pytorch
+.PHONY: build demo bench bench-collection bench-fast-paths bench-graph bench-live bench-serving bench-sharded bench-table serial-share test test-all test-sanitized lint format interface docs
+.PHONY: test-arm test-claims test-machine-code test-oldest-keras test-oldest-server test-pytorch
 .PHONY: sdist wheel release-wheel audit-wheel test-wheel configure clean
 
 build: configure
@@ -41,6 +42,7 @@ bench: build build/peers/installed
 	$(BAZEL) build //cc/benchmarks:machine
 	$(BIN)/python -m python.benchmarks.run --machine=bazel-bin/cc/benchmarks/machine \
 	  $(if $(DATA),--tolokers="$(DATA)/tolokers.npz") $(ARGS)
+	$(if $(ARGS),,$(MAKE) bench-live bench-sharded)
 
 bench-collection: build
 	$(BIN)/python -m python.benchmarks.collection $(ARGS)
@@ -50,6 +52,12 @@ bench-fast-paths: build
 
 bench-graph: build
 	$(BIN)/python -m python.benchmarks.large_graph $(ARGS)
+
+bench-live: build
+	$(BIN)/python -m python.benchmarks.live_tables $(ARGS)
+
+bench-sharded: build build/peers/installed
+	$(BIN)/python -m python.benchmarks.sharded $(ARGS)
 
 bench-serving: build
 	$(BIN)/python -m python.benchmarks.serving $(ARGS)
@@ -75,11 +83,20 @@ test-oldest-keras: build
 	$(BIN)/pip install --quiet --no-deps --upgrade --target build/oldest_keras keras==$(OLDEST_KERAS)
 	PYTHONPATH=build/oldest_keras $(BIN)/pytest -m "not slow" $(or $(ONLY),tests)
 
+# Servers lag behind, so an export for stock TensorFlow must work in this release too.
+test-oldest-server: build build/oldest_server/installed
+	TSO_SERVER_PYTHON=$(CURDIR)/build/oldest_server/bin/python $(BIN)/pytest tests/models/test_deltas.py -k oldest
+
+build/oldest_server/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile 'tensorflow==$(OLDEST_SERVER).*'
+	touch $@
+
 test-pytorch: build build/peers/installed
 	TSO_PEER_PYTHON=$(CURDIR)/build/peers/bin/python $(BIN)/pytest tests/package/test_docs.py -k pytorch
 
 test-all: ARCHS := 75,80,90
-test-all: build test-oldest-keras test-pytorch test-sanitized test-arm test-machine-code
+test-all: build test-oldest-keras test-oldest-server test-pytorch test-sanitized test-arm test-machine-code
 	$(BAZEL) test $(TEST_FLAGS) --config=all //...
 
 # Python is not sanitized, so it needs the sanitizer loaded first, and the C++ library that it wraps.

@@ -1,10 +1,11 @@
 """Fast, exact sparse ops for recommenders, click models and graph networks in Keras 3."""
 
-from tf_sparse_ops import callbacks, data, layers, optimizers
+from tf_sparse_ops import callbacks, data, distribute, layers, optimizers
 from tf_sparse_ops._src import public as _public
 from tf_sparse_ops._src.cast.functions import stochastic_cast, stochastic_cast_with_key
 from tf_sparse_ops._src.checkpoint import checkpoint
 from tf_sparse_ops._src.compat import tracing as _tracing
+from tf_sparse_ops._src.export.deltas import export_delta
 from tf_sparse_ops._src.export.saved_model import export, export_portable
 from tf_sparse_ops._src.graph.attention import graph_attention
 from tf_sparse_ops._src.graph.degrees import gcn_weights
@@ -34,6 +35,7 @@ from tf_sparse_ops._src.tables.quantized import (
     quantized_embedding_bag,
 )
 from tf_sparse_ops._src.target import portable
+from tf_sparse_ops._src.warm_start.models import warm_start
 
 __version__ = "0.3.0.dev0"
 
@@ -51,9 +53,11 @@ __all__ = [
     "checkpoint",
     "data",
     "dequantize_table",
+    "distribute",
     "edge_softmax",
     "embedding_bag",
     "export",
+    "export_delta",
     "export_portable",
     "gcn_weights",
     "graph_attention",
@@ -75,6 +79,7 @@ __all__ = [
     "sparse_apply_ftrl",
     "stochastic_cast",
     "stochastic_cast_with_key",
+    "warm_start",
 ]
 
 _tracing.keep_from_autograph(__name__)

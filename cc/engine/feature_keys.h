@@ -31,8 +31,12 @@ struct PlacedCollection {
   bool has_weights = false, divides = false;
 };
 
+// Rows that are not numbered end to end have no limit in common.
+enum class KeysAre { kRowsOfAllTables, kRowsOfOneTable };
+
 template <class Device>
-PlacedCollection Place(Device& device, const Collection& collection) {
+PlacedCollection Place(Device& device, const Collection& collection,
+                       KeysAre keys = KeysAre::kRowsOfAllTables) {
   PlacedCollection placed;
   std::vector<Shard> all_shards;
   std::vector<uint32_t> first_keys, first_shards;
@@ -40,10 +44,11 @@ PlacedCollection Place(Device& device, const Collection& collection) {
     CheckLimit("the number of rows in all tables", int64_t{placed.no_key} + table.hash.rows(),
                kMaxTableRows - 1);
     first_keys.push_back(placed.no_key);
-    placed.no_key += table.hash.rows();
+    if (keys == KeysAre::kRowsOfAllTables) placed.no_key += table.hash.rows();
     first_shards.push_back(all_shards.size());
     all_shards.insert(all_shards.end(), table.shards.begin(), table.shards.end());
   }
+  if (keys == KeysAre::kRowsOfOneTable) placed.no_key = kMaxTableRows - 1;
   const Shard* shards = device.Upload(all_shards);
   for (const Feature& f : collection.features) {
     Check(f.examples > 0 || f.ids.values.size == 0, "feature '", f.name,

@@ -18,10 +18,9 @@ class CollectionKernel : public Kernel {
         features_(c) {}
 
  protected:
-  ShapedCollection Read(const Call& call) const {
+  ShapedCollection Checked(ShapedCollection collection) const {
     Check(AccumType(table_type_) == AccumType(vector_type_),
           "`Tvectors` must be float64 for float64 tables, and for no others");
-    ShapedCollection collection = features_.Read(call, AccumType(table_type_));
     collection.table_type = DTypeOf(table_type_);
     CheckCount("tables", num_shards_, collection.NumShards());
     CheckCount("vectors", num_vectors_, collection.concat ? 1 : collection.features.size());
@@ -36,19 +35,30 @@ class CollectionKernel : public Kernel {
 
 class LookupFeatures : public CollectionKernel {
  public:
-  explicit LookupFeatures(Construction* c) : CollectionKernel(c), bits_(Attr<int>(c, "bits")) {}
+  explicit LookupFeatures(Construction* c)
+      : CollectionKernel(c), bits_(Attr<int>(c, "bits")), num_sizes_(Attr<int>(c, "num_sizes")) {}
 
  private:
   void Run(Call& call) const override {
-    ShapedCollection collection = Read(call);
+    ShapedCollection collection = Checked(features_.Read(call, AccumType(table_type_)));
     collection.bits = bits_;
     Check(!bits_ || (table_type_ == tensorflow::DT_FLOAT && num_max_ == 0),
           "with `bits`, `T` must be float32, and no combiner may be \"max\"");
     const int num_masks = collection.concat ? 0 : collection.Count(Combiner::kSingle);
-    CheckCount("masks", num_outputs() - num_vectors_ - num_max_, num_masks);
+    CheckCount("masks", num_outputs() - num_vectors_ - num_max_ - num_sizes_, num_masks);
+    CheckLimit("`num_sizes`", num_sizes_, 1);
+    Check(!bits_ || input_type(0) == tensorflow::DT_RESOURCE, "only variables may be packed");
     const ReadableInput shards(call, "tables", bits_ ? tensorflow::DT_UINT8 : table_type_);
     auto next_shard = shards.tensors().begin();
-    for (CollectionTable& table : collection.tables) {
+    const Tensor* sizes =
+        num_sizes_ ? &call.Output(num_outputs() - 1, {int64_t(collection.tables.size())}) : nullptr;
+    for (size_t t = 0; t < collection.tables.size(); ++t) {
+      CollectionTable& table = collection.tables[t];
+      if (features_.Grows(t)) {
+        const Tensor& last = CheckRank("tables", *next_shard[table.shards.size() - 1], 2);
+        SetRows(table, table.shards.back().first_row + last.dim_size(0));
+      }
+      if (sizes) static_cast<int64_t*>(sizes->data())[t] = table.hash.rows();
       for (size_t s = 0; s < table.shards.size(); ++s) {
         const int64_t width = bits_ ? collection.RowBytes(table.dim) : table.dim;
         const TensorShape shape = ShapeOf({table.RowsOfShard(s), width});
@@ -74,7 +84,7 @@ class LookupFeatures : public CollectionKernel {
     call.backend().Run(LookupFeaturesArgs{std::move(collection)});
   }
 
-  int bits_;
+  int bits_, num_sizes_;
 };
 
 class GradientKernel : public CollectionKernel {
@@ -84,7 +94,7 @@ class GradientKernel : public CollectionKernel {
 
  protected:
   ShapedCollection ReadWithGrads(const Call& call) const {
-    ShapedCollection collection = Read(call);
+    ShapedCollection collection = Checked(features_.ReadSized(call, AccumType(table_type_)));
     CheckCount("table_frozen", frozen_.size(), collection.tables.size());
     for (size_t t = 0; t < frozen_.size(); ++t) collection.tables[t].frozen = frozen_[t];
     const tensorflow::OpInputList given = call.InputList("grads"),
@@ -126,14 +136,19 @@ class StepFeatures : public GradientKernel {
   void Run(Call& call) const override {
     ShapedCollection collection = ReadWithGrads(call);
     const Updates updates(call, rule_, table_type_);
-    std::vector<TensorShape> shapes;
-    for (const CollectionTable& table : collection.tables) {
-      for (size_t s = 0; !table.frozen && s < table.shards.size(); ++s) {
-        shapes.push_back(ShapeOf({table.RowsOfShard(s), table.dim}));
+    size_t next = 0;
+    for (size_t t = 0; t < collection.tables.size(); ++t) {
+      const CollectionTable& table = collection.tables[t];
+      for (size_t s = 0; !table.frozen && s < table.shards.size(); ++s, ++next) {
+        if (next >= updates.each().size()) continue;
+        const int64_t read = table.RowsOfShard(s), rows = updates.each()[next].var.rows;
+        const Tensor& var = CheckRank("var", updates.Var(next), 2);
+        const bool has_grown = features_.Grows(t) && rows >= read;
+        CheckShape("var", var, ShapeOf({has_grown ? var.dim_size(0) : read, table.dim}));
+        Check(rows >= read, "`slots` must have ", read, " rows, but have ", rows);
       }
     }
-    CheckCount("var", updates.each().size(), shapes.size());
-    for (size_t v = 0; v < shapes.size(); ++v) CheckShape("var", updates.Var(v), shapes[v]);
+    CheckCount("var", updates.each().size(), next);
     if (updates.ChangeNothing()) return;
     call.backend().Run(StepFeaturesArgs{std::move(collection), updates.each()});
   }
@@ -147,7 +162,7 @@ class CheckFeatures : public Kernel {
 
  private:
   void Run(Call& call) const override {
-    call.backend().Run(CheckFeaturesArgs{features_.Read(call, std::nullopt)});
+    call.backend().Run(CheckFeaturesArgs{features_.ReadSized(call, std::nullopt)});
   }
 
   FeatureAttrs features_;
@@ -159,7 +174,7 @@ class FeatureRows : public Kernel {
 
  private:
   void Run(Call& call) const override {
-    ShapedCollection collection = features_.Read(call, std::nullopt);
+    ShapedCollection collection = features_.ReadSized(call, std::nullopt);
     const int count = collection.features.size();
     CheckCount("rows", num_outputs() / 2, count);
     for (int number = 0; number < count; ++number) {
@@ -174,13 +189,14 @@ class FeatureRows : public Kernel {
 };
 
 const Registration kCollectionKernels[] = {
-    {"Tso>LookupFeatures", Make<LookupFeatures>, {"tables"}},
-    {"Tso>LookupFeaturesGrad", Make<LookupFeaturesGrad>},
+    {"Tso>LookupFeatures", Make<LookupFeatures>, {"tables", "sizes"}},
+    {"Tso>LookupFetchedFeatures", Make<LookupFeatures>, {"sizes"}},
+    {"Tso>LookupFeaturesGrad", Make<LookupFeaturesGrad>, {"sizes"}},
     {"Tso>StepFeatures",
      Make<StepFeatures>,
-     {"var", "slots", "lr", "settings", "decay", "key", "counter"}},
-    {"Tso>CheckFeatures", Make<CheckFeatures>},
-    {"Tso>FeatureRows", Make<FeatureRows>},
+     {"var", "slots", "sizes", "lr", "settings", "decay", "key", "counter"}},
+    {"Tso>CheckFeatures", Make<CheckFeatures>, {"sizes"}},
+    {"Tso>FeatureRows", Make<FeatureRows>, {"sizes"}},
 };
 
 }  // namespace

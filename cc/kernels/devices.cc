@@ -64,11 +64,11 @@ class IntraOpPool final : public cpu::ThreadPool {
   tsl::thread::ThreadPool* pool_;
 };
 
+}  // namespace
+
 bool OnGpu(tensorflow::OpKernelContext* context) {
   return context->device()->tensorflow_accelerator_device_info();
 }
-
-}  // namespace
 
 void PrepareToFill(tensorflow::OpKernelContext* context, const tensorflow::Tensor& fresh) {
   if (!OnGpu(context) && IsOn(FastPath::kHugePages))

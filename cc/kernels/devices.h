@@ -11,6 +11,8 @@ class Tensor;
 
 namespace tso::kernels {
 
+bool OnGpu(tensorflow::OpKernelContext* context);
+
 // The back end for the device that the op was placed on.
 std::unique_ptr<Backend> MakeBackend(tensorflow::OpKernelContext* context,
                                      ScratchAllocator& scratch);

@@ -45,6 +45,14 @@ void ShapedCollection::PointAtVectors(const std::vector<const Tensor*>& vectors)
   }
 }
 
+void SetRows(CollectionTable& table, int64_t rows) {
+  Check(table.hash.kind() == HashKind::kNone, "a hashed table cannot grow");
+  Check(rows >= table.shards.back().first_row && rows <= kMaxTableRows,
+        "a table whose last shard starts at row ", table.shards.back().first_row, " cannot have ",
+        rows, " rows");
+  table.hash = SlotHash(HashKind::kNone, 0, rows);
+}
+
 FeatureAttrs::FeatureAttrs(Construction* c)
     : names_(Attr<std::vector<std::string>>(c, "names")),
       table_of_(Attr<std::vector<int64_t>>(c, "table_of")),
@@ -54,6 +62,7 @@ FeatureAttrs::FeatureAttrs(Construction* c)
       padded_(Attr<std::vector<bool>>(c, "padded")),
       ragged_(Attr<std::vector<bool>>(c, "ragged")),
       weighted_(Attr<std::vector<bool>>(c, "weighted")),
+      table_grows_(Attr<std::vector<bool>>(c, "table_grows")),
       table_rows_(Attr<std::vector<int64_t>>(c, "table_rows")),
       table_dims_(Attr<std::vector<int64_t>>(c, "table_dims")),
       table_shards_(Attr<std::vector<int64_t>>(c, "table_shards")),
@@ -149,6 +158,19 @@ ShapedCollection FeatureAttrs::Read(const Call& call,
     Check(given.dtype() == *weights_type,
           "`per_id_weights` must be float64 for float64 tables, and float32 for any other");
     f.weights = given.data();
+  }
+  return collection;
+}
+
+ShapedCollection FeatureAttrs::ReadSized(const Call& call,
+                                         std::optional<tensorflow::DataType> weights_type) const {
+  ShapedCollection collection = Read(call, weights_type);
+  const Tensor* sizes = call.OptionalInput("sizes");
+  if (sizes) CheckShape("sizes", *sizes, {int64_t(collection.tables.size())});
+  for (size_t t = 0; t < collection.tables.size(); ++t) {
+    if (!Grows(t)) continue;
+    Check(sizes, "a table that grows needs `sizes`");
+    SetRows(collection.tables[t], IndicesOf(*sizes)[t]);
   }
   return collection;
 }

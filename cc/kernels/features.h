@@ -20,12 +20,21 @@ struct ShapedCollection : Collection {
   void PointAtVectors(const std::vector<const Tensor*>& vectors);
 };
 
+// For a table that grows.
+void SetRows(CollectionTable& table, int64_t rows);
+
 class FeatureAttrs {
  public:
   explicit FeatureAttrs(Construction* c);
 
   // Weights must have `weights_type`. Without one, they are checked for their shape and left out.
   ShapedCollection Read(const Call& call, std::optional<tensorflow::DataType> weights_type) const;
+
+  // The same, for an op that takes `sizes`.
+  ShapedCollection ReadSized(const Call& call,
+                             std::optional<tensorflow::DataType> weights_type) const;
+
+  bool Grows(size_t table) const { return table < table_grows_.size() && table_grows_[table]; }
 
  private:
   std::vector<CollectionTable> Tables() const;
@@ -34,7 +43,7 @@ class FeatureAttrs {
   std::vector<std::string> names_;
   std::vector<int64_t> table_of_, max_lengths_, padding_ids_;
   std::vector<Combiner> combiners_;
-  std::vector<bool> keep_places_, padded_, ragged_, weighted_;
+  std::vector<bool> keep_places_, padded_, ragged_, weighted_, table_grows_;
   std::vector<int64_t> table_rows_, table_dims_, table_shards_, table_seeds_;
   std::vector<std::string> table_ids_;
   bool concat_;

@@ -71,7 +71,7 @@ void CheckSettings(const RuleSettings& s) {
 }
 
 RowUpdate WithState(RowUpdate update, const std::vector<VariableInput>& inputs,
-                    const WritableVariables& state, int first) {
+                    const WritableVariables& state, int first, bool may_grow) {
   const Tensor& var = state[first];
   const TensorShape shape = ShapeOfRows(var);
   const int64_t rows = shape.dim_size(0);
@@ -80,7 +80,11 @@ RowUpdate WithState(RowUpdate update, const std::vector<VariableInput>& inputs,
   const bool per_row = update.rule == UpdateRule::kRowwiseAdagrad;
   const int slots = InputsOf(update.rule).slots;
   for (int slot = 0, i = first + 1; slot < slots; ++slot, ++i) {
-    const TensorShape wanted = per_row ? TensorShape{rows} : var.shape();
+    TensorShape wanted = per_row ? TensorShape{rows} : var.shape();
+    if (may_grow && wanted.dims() > 0 && state[i].dims() > 0) {
+      wanted = ShapeWithRows(wanted, state[i].dim_size(0));
+      update.var.rows = std::min(update.var.rows, state[i].dim_size(0));
+    }
     update.slots[slot] = CheckShape(inputs[i].name, state[i], wanted).data();
   }
   return update;
@@ -91,6 +95,7 @@ RuleAttrs::RuleAttrs(Construction* c)
           c, "rule",
           {"sgd", "adagrad", "rowwise_adagrad", "adam", "amsgrad", "ftrl", "warm_ftrl"})),
       skip_zero_rows(Attr<bool>(c, "skip_zero_rows")),
+      may_grow(Attr<bool>(c, "may_grow")),
       streams(Attr<std::vector<int64_t>>(c, "streams")) {}
 
 Updates::Updates(Call& call, const RuleAttrs& attrs, tensorflow::DataType dtype)
@@ -98,7 +103,8 @@ Updates::Updates(Call& call, const RuleAttrs& attrs, tensorflow::DataType dtype)
   const RowUpdate shared = SharedUpdate(call, attrs);
   const int per_variable = inputs_.size() / attrs.streams.size();
   for (int64_t stream : attrs.streams) {
-    each_.push_back(WithState(shared, inputs_, state_, each_.size() * per_variable));
+    each_.push_back(
+        WithState(shared, inputs_, state_, each_.size() * per_variable, attrs.may_grow));
     each_.back().random.counter_high += stream;
   }
 }

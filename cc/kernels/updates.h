@@ -16,13 +16,13 @@ inline TensorShape ShapeOfRows(const Tensor& var) {
 
 // Fills in the tensors of `update`, from `var` and then its slots, which start at `first`.
 RowUpdate WithState(RowUpdate update, const std::vector<VariableInput>& inputs,
-                    const WritableVariables& state, int first);
+                    const WritableVariables& state, int first, bool may_grow = false);
 
 struct RuleAttrs {
   explicit RuleAttrs(Construction* c);
 
   UpdateRule rule;
-  bool skip_zero_rows;
+  bool skip_zero_rows, may_grow;
   std::vector<int64_t> streams;
 };
 

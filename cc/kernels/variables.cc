@@ -60,9 +60,8 @@ void Unshare(Call& call, Tensor& tensor) {
 
 ReadableInput::ReadableInput(Call& call, const char* name, tensorflow::DataType dtype) {
   const auto [first, end] = InputRange(call, name);
-  if (const Tensor& input = call.context()->input(first);
-      input.dtype() != tensorflow::DT_RESOURCE) {
-    tensors_ = {&input};
+  if (call.context()->input(first).dtype() != tensorflow::DT_RESOURCE) {
+    for (int i = first; i < end; ++i) tensors_.push_back(&call.context()->input(i));
     return;
   }
   std::vector<VariableInput> inputs;

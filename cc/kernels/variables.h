@@ -19,13 +19,14 @@ struct VariableInput {
   int place = 0;  // In an input that is a list.
 };
 
-// An input that is a tensor, or one or more variables that no op may write while this object lives.
+// An input that is tensors, or variables that no op may write while this object lives.
 class ReadableInput {
  public:
   ReadableInput(Call& call, const char* name, tensorflow::DataType dtype);
   ReadableInput(Call& call, const std::vector<VariableInput>& inputs) { Lock(call, inputs); }
 
   const std::vector<const Tensor*>& tensors() const { return tensors_; }
+  const Tensor& operator[](int i) const { return *tensors_[i]; }
 
  private:
   void Lock(Call& call, const std::vector<VariableInput>& inputs);
@@ -41,6 +42,7 @@ class WritableVariables {
   WritableVariables(Call& call, const std::vector<VariableInput>& inputs);
 
   const Tensor& operator[](int i) const { return *variables_[i]->tensor(); }
+  Tensor& Mutable(int i) { return *variables_[i]->tensor(); }
 
  private:
   std::vector<VariablePtr> variables_;

@@ -7,7 +7,8 @@ namespace {
 // The lists from `names` to `weighted` have an entry for each feature, and those that start with
 // `table_` one for each table. Only ragged features have `row_splits`, and only weighted ones
 // `per_id_weights`. A `max_length` of 0 is none. `keep_places` is empty in a SavedModel of 0.2,
-// where no feature does. Shard s of n starts at row `rows * s / n`.
+// where no feature does. Shard s of n starts at row `rows * s / n`. The last shard of a table
+// that grows may have any number of rows, and `table_grows` is empty if none does.
 #define TSO_FEATURES                                                      \
   Input("ids: Tids")                                                      \
       .Input("row_splits: Tsplits")                                       \
@@ -29,7 +30,26 @@ namespace {
       .Attr("table_shards: list(int)")                                    \
       .Attr("table_ids: list({'index', 'index_or_skip', 'hash'})")        \
       .Attr("table_seeds: list(int)")                                     \
+      .Attr("table_grows: list(bool) = []")                               \
+      .Attr("num_sizes: int >= 0 = 0")                                    \
       .Attr("concat: bool")
+
+// For an op that reads no table. If any grows, `sizes` has the rows that each has by now.
+#define TSO_SIZED_FEATURES TSO_FEATURES.Input("sizes: num_sizes * int64")
+
+#define TSO_LOOKUPS                                      \
+  TSO_FEATURES.Output("vectors: num_vectors * Tvectors") \
+      .Output("masks: num_masks * bool")                 \
+      .Output("max_indices: num_max * int64")            \
+      .Output("sizes: num_sizes * int64")                \
+      .Attr(kFloatType)                                  \
+      .Attr(kVectorType)                                 \
+      .Attr("num_shards: int >= 1")                      \
+      .Attr("num_vectors: int >= 1")                     \
+      .Attr("num_masks: int >= 0")                       \
+      .Attr("num_max: int >= 0")                         \
+      .Attr("bits: int = 0")                             \
+      .SetShapeFn(LookupFeaturesShape)
 
 constexpr char kVectorType[] = "Tvectors: {half, bfloat16, float, double}";
 
@@ -122,31 +142,23 @@ absl::Status FeatureRowsShape(InferenceContext* c) {
   return c->set_output("offsets", offsets);
 }
 
-REGISTER_OP("Tso>LookupFeatures")
-    .Input("tables: num_shards * resource")
-    .TSO_FEATURES.Output("vectors: num_vectors * Tvectors")
-    .Output("masks: num_masks * bool")
-    .Output("max_indices: num_max * int64")
-    .Attr(kFloatType)
-    .Attr(kVectorType)
-    .Attr("num_shards: int >= 1")
-    .Attr("num_vectors: int >= 1")
-    .Attr("num_masks: int >= 0")
-    .Attr("num_max: int >= 0")
-    .Attr("bits: int = 0")
-    .SetShapeFn(LookupFeaturesShape)
-    .Doc(R"doc(
+REGISTER_OP("Tso>LookupFeatures").Input("tables: num_shards * resource").TSO_LOOKUPS.Doc(R"doc(
 Looks up and pools the bags of many features in many tables.
 
 `tables` are the shards of each table in turn, and are packed unless `bits` is 0. `vectors` has a
 tensor for each feature, or with `concat` one for all. Without `concat`, each feature of combiner
-"single" has a mask. Each feature of combiner "max" has its `max_indices`.
+"single" has a mask. Each feature of combiner "max" has its `max_indices`. If a table grows,
+`sizes` has the rows of each, for the gradient.
+)doc");
+
+REGISTER_OP("Tso>LookupFetchedFeatures").Input("tables: num_shards * T").TSO_LOOKUPS.Doc(R"doc(
+Tso>LookupFeatures on tensors, such as the rows that other workers have sent.
 )doc");
 
 REGISTER_OP("Tso>LookupFeaturesGrad")
     .Input("grads: num_vectors * Tvectors")
     .Input("max_indices: num_max * int64")
-    .TSO_FEATURES.Output("rows: num_shards * int64")
+    .TSO_SIZED_FEATURES.Output("rows: num_shards * int64")
     .Output("values: num_shards * T")
     .Attr("table_frozen: list(bool)")
     .Attr(kFloatType)
@@ -166,7 +178,7 @@ REGISTER_OP("Tso>StepFeatures")
     .Input("slots: M * resource")
     .Input("grads: num_vectors * Tvectors")
     .Input("max_indices: num_max * int64")
-    .TSO_FEATURES.TSO_RULE.Attr("table_frozen: list(bool)")
+    .TSO_SIZED_FEATURES.TSO_RULE.Attr("table_frozen: list(bool)")
     .Attr("T: {float}")
     .Attr("Tvectors: {float}")
     .Attr("num_shards: int >= 1")
@@ -180,7 +192,7 @@ The gradient is never written out. `var` has the shards that are not frozen.
 )doc");
 
 REGISTER_OP("Tso>CheckFeatures")
-    .TSO_FEATURES.SetIsStateful()
+    .TSO_SIZED_FEATURES.SetIsStateful()
     .SetShapeFn(tensorflow::shape_inference::NoOutputs)
     .Doc(R"doc(
 Raises whatever Tso>LookupFeatures would raise for these features, and reads no table.
@@ -189,7 +201,7 @@ It is stateful, or a graph's optimizer would drop it.
 )doc");
 
 REGISTER_OP("Tso>FeatureRows")
-    .TSO_FEATURES.Output("rows: num_features * int64")
+    .TSO_SIZED_FEATURES.Output("rows: num_features * int64")
     .Output("offsets: num_features * int64")
     .Attr("num_features: int >= 1")
     .SetShapeFn(FeatureRowsShape)
@@ -197,6 +209,36 @@ REGISTER_OP("Tso>FeatureRows")
 Gives each feature as the arguments of a plain bag whose padding is -1.
 
 That is the row of each id, and where each bag starts.
+)doc");
+
+REGISTER_OP("Tso>SplitIds")
+    .TSO_SIZED_FEATURES.Output("places: num_features * int64")
+    .Output("distinct: num_tables * int64")
+    .Output("repeats: num_tables * int64")
+    .Output("counts: int64")
+    .Output("fault: string")
+    .Attr("by_id: list(bool)")
+    .Attr("workers: int >= 1")
+    .Attr("num_features: int >= 1")
+    .Attr("num_tables: int >= 1")
+    .SetShapeFn([](InferenceContext* c) {
+      std::vector<ShapeHandle> ids;
+      int64_t workers, tables;
+      TF_RETURN_IF_ERROR(c->input("ids", &ids));
+      TF_RETURN_IF_ERROR(c->GetAttr("workers", &workers));
+      TF_RETURN_IF_ERROR(c->GetAttr("num_tables", &tables));
+      for (int i = 0; i < c->num_outputs(); ++i) c->set_output(i, c->Vector(c->UnknownDim()));
+      c->set_output(c->num_outputs() - 2, c->Matrix(workers, tables));
+      c->set_output(c->num_outputs() - 1, c->Scalar());
+      return c->set_output("places", ids);
+    })
+    .Doc(R"doc(
+Lists what the features read of each table, without repeats and in the order of the owners.
+
+An entry of `distinct` is a row's number on its owner, or for a table that is `by_id` the id itself.
+`repeats` says how often each came, and `counts` how many each worker owns of each table. `places`
+has each id's place in its table's list, or -1. What Tso>LookupFeatures would raise comes as `fault`,
+with empty lists, so that the other workers can be told.
 )doc");
 
 }  // namespace

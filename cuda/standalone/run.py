@@ -18,7 +18,7 @@ TESTS = {
     if path.name not in ("core_test.cc", "affine_test.cc")  # A GPU runs neither.
 }
 # The others have a function of their name in benchmark.py's modules.
-UNTIMED = {"same_bits"}
+UNTIMED = {"same_bits", "fresh_rows", "split_ids"}
 SHARE_MEMORY = {"attention", "rank_attention"}
 SIDE_BY_SIDE = 6  # Each holds a CUDA context, and little else.
 

@@ -1,10 +1,13 @@
 """Times one way of doing a case, and sums up its results so that they can be compared."""
 
+import contextlib
 import ctypes
 import itertools
 import multiprocessing
 import re
+import socket
 import statistics
+import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -77,6 +80,19 @@ def peak_resident_bytes(step: Step) -> int:
     peak = watch_memory()
     step()
     return peak()
+
+
+def bytes_through_sockets() -> int:
+    """Sent and received by this process, as Linux counts them in `tcp_info`."""
+    total = 0
+    for file in list(Path("/proc/self/fd").iterdir()):
+        with (
+            contextlib.suppress(OSError),
+            socket.fromfd(int(file.name), socket.AF_INET, socket.SOCK_STREAM) as copy,
+        ):
+            info = copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136)
+            total += sum(struct.unpack_from("QQ", info, 120))
+    return total
 
 
 def median_seconds(step: Step, seconds: float) -> float:

@@ -1,6 +1,7 @@
 """The data and the settings of the whole steps, which every contender shares."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -40,6 +41,14 @@ def clicks(
     numbers = rng.standard_normal([count, batch, NUMBERS], np.float32)
     ids = {"rows": np.array(rows, int), "values": values, "lengths": lengths}
     return Inputs(ids | {"numbers": numbers, "labels": labels})
+
+
+def recommender(kind: str, worker: int, scale: float) -> dict[str, Any]:
+    """One worker's batches for the model of "one-hot" tables or of "bags"."""
+    rows = np.geomspace(3, 2e6, 26).round() if kind == "one-hot" else np.full(8, 500_000)
+    longest, dim = (1, 16) if kind == "one-hot" else (40, WIDTH)
+    made = clicks(np.random.default_rng(worker), np.ceil(rows * scale).tolist(), longest)
+    return made.arrays | {"dim": dim}
 
 
 def ids_of_batches(values: Array, lengths: Array) -> list[Array]:

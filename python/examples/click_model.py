@@ -14,10 +14,8 @@ Tables = Callable[[keras.KerasTensor], tuple[keras.KerasTensor, keras.KerasTenso
 """From ids `[B, F]` to a vector `[B, F, dim]` and a weight `[B, F, 1]` for each."""
 
 
-def hashed_tables(
-    vector_pool: int, weight_pool: int, dim: int, dtype: str = "float32", num_shards: int = 1
-) -> Tables:
-    fields = partial(tso.layers.HashedFields, dtype=dtype, num_shards=num_shards)
+def hashed_tables(vector_pool: int, weight_pool: int, dim: int, dtype: str = "float32") -> Tables:
+    fields = partial(tso.layers.HashedFields, dtype=dtype)
     return lambda ids: (
         fields(vector_pool, dim, name="vectors")(ids),
         fields(weight_pool, 1, seed=100, name="weights")(ids),
@@ -28,7 +26,7 @@ def dynamic_tables(rows: int, dim: int, admit_after: int) -> Tables:
     """The ids tell the fields apart already, so all fields share a table."""
 
     def tables(ids: keras.KerasTensor) -> tuple[keras.KerasTensor, keras.KerasTensor]:
-        table = partial(tso.Table, rows, ids="dynamic", admit_after=admit_after)
+        table = partial(tso.Table, rows, ids="dynamic", admit_after=admit_after, max_rows=rows)
         collection = tso.layers.EmbeddingCollection(
             {"vectors": table(dim), "weights": table(1)},
             {name: tso.Feature(name, "single", input="ids") for name in ("vectors", "weights")},
@@ -72,10 +70,8 @@ def wide_and_deep(
 
     # Starting the sums above zero keeps a value that was seen once from being learnt by heart.
     for_tables = make_optimizer(0.05, initial_accumulator_value=1e-3)
-    optimizers = keras.optimizers.OptimizerMap(
-        keras.optimizers.Adam(0.003), {".*/embeddings": for_tables}
-    )
-    model.compile(keras.optimizers.MultiOptimizer(optimizers), "binary_crossentropy")
+    optimizer = tso.optimizers.Split(for_tables, keras.optimizers.Adam(0.003))
+    model.compile(optimizer, "binary_crossentropy")
     return model
 
 

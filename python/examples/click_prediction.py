@@ -2,12 +2,14 @@
 
 python -m python.examples.click_prediction [FLAGS] [LOG.tsv | LOG.tsv.gz]
 
-With `TF_CONFIG` set, it is one task of a cluster that trains the hashed model: docs/distributed.md.
+With `TF_CONFIG` set, it is one worker of a cluster that trains the dynamic model. `{worker}` in the
+name of the log stands for its number: docs/distributed.md.
 """
 
 import functools
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +20,7 @@ import tensorflow as tf
 from absl import app, flags, logging
 
 import tf_sparse_ops as tso
-from python.examples import click_model, cluster, criteo, deployment, program
+from python.examples import click_model, criteo, deployment, program
 
 # For the stock tables, and for ours.
 OPTIMIZERS: dict[str, tuple[Callable[..., keras.Optimizer], ...]] = {
@@ -80,33 +82,48 @@ def steps_per_epoch(log: criteo.Log) -> int:
     return -((held_out_rows - log.rows) // int(BATCH_SIZE.value))
 
 
-def hashed_model(num_shards: int = 1) -> keras.Model:
+def hashed_model() -> keras.Model:
     size = POOL_SIZE.value
-    tables = click_model.hashed_tables(size, size // 2 + 1, DIM.value, DTYPE.value, num_shards)
+    tables = click_model.hashed_tables(size, size // 2 + 1, DIM.value, DTYPE.value)
     return click_model.wide_and_deep(tables, OPTIMIZERS[OPTIMIZER.value][1], SEED.value)
 
 
-def on_cluster(path: Path) -> None:
+def dynamic_model() -> keras.Model:
+    tables = click_model.dynamic_tables(ROWS.value, DIM.value, ADMIT_AFTER.value)
+    return click_model.wide_and_deep(tables, OPTIMIZERS[OPTIMIZER.value][1], SEED.value)
+
+
+def join_cluster() -> tso.distribute.ShardedStrategy:
     if not FOLDER.value:
         raise app.UsageError("With TF_CONFIG set, give a --folder that all the machines share.")
-    machines = cluster.join()
-    # Under parameter servers only the chief gets here, and the workers stream its copy.
-    shares_rows = isinstance(machines, cluster.ParameterServers)
-    log = criteo.read(path, FOLDER.value if shares_rows else program.scratch())
-    steps = EPOCHS.value * steps_per_epoch(log)
-    with machines.strategy.scope():
-        model = hashed_model(machines.num_shards)
-    machines.train(
-        model,
-        lambda size: log.batches(size, held_out=False).repeat().rebatch(size, True),
-        batch_size=BATCH_SIZE.value,
-        steps=steps,
-        folder=FOLDER.value,
-        save_every=SAVE_EVERY.value,
-    )
-    if machines.is_chief:
-        print(score("hashed", model, log.batches(4096, held_out=True)))
-        tso.export(model, tf.io.gfile.join(FOLDER.value, "served"), kernels=False)
+    try:
+        return tso.distribute.ShardedStrategy()
+    except (TypeError, ValueError) as error:
+        sys.exit(f'TF_CONFIG must be JSON with a "cluster" of workers and a "task": {error}')
+
+
+def on_cluster(path: Path) -> None:
+    strategy = join_cluster()
+    own_path = Path(str(path).replace("{worker}", str(strategy.worker_index)))
+    log = criteo.read(own_path, program.scratch())
+    logging.info("%s has %d rows", own_path, log.rows)
+
+    def batches(size: int, *, held_out: bool) -> tf.data.Dataset:
+        if own_path == path:
+            return log.batches(size, held_out=held_out)
+        return strategy.distribute_datasets_from_function(
+            lambda _: log.batches(-(-size // strategy.num_workers), held_out=held_out)
+        )
+
+    with strategy.scope():
+        model = dynamic_model()
+        model.compile(model.optimizer, model.loss, metrics=[keras.metrics.AUC(2000)])
+    callbacks = [Progress(), tso.callbacks.Checkpoint(FOLDER.value, SAVE_EVERY.value)]
+    train = batches(BATCH_SIZE.value, held_out=False)
+    model.fit(train, epochs=EPOCHS.value, shuffle=False, callbacks=callbacks, verbose=0)
+    _, auc = model.evaluate(batches(4096, held_out=True), verbose=0)
+    print(f"dynamic ids   AUC {auc:.4f}")
+    tso.export(model, tf.io.gfile.join(FOLDER.value, "served"), kernels=False)
 
 
 def on_one_machine(path: Path) -> None:
@@ -128,8 +145,7 @@ def on_one_machine(path: Path) -> None:
     report.append(score("hashed, reloaded", deployment.reloaded(model), held_out))
     report += [score(f"hashed, {mode}", m, held_out) for mode, m in deployment.quantized(model)]
 
-    tables = click_model.dynamic_tables(ROWS.value, DIM.value, ADMIT_AFTER.value)
-    dynamic = click_model.wide_and_deep(tables, OPTIMIZERS[OPTIMIZER.value][1], SEED.value)
+    dynamic = dynamic_model()
     report.append(train_and_score("dynamic ids", dynamic, train, held_out))
     report += [
         score(f"dynamic ids, {mode}", m, held_out) for mode, m in deployment.quantized(dynamic)

@@ -31,7 +31,7 @@ def run(main: Callable[[Path], None], generate: Callable[[Path], Path]) -> None:
         if len(argv) == 1:
             print("No data file given: using a small generated data set.")
         path = Path(argv[1]) if argv[1:] else generate(scratch())
-        if not path.is_file():
+        if not path.is_file() and "{worker}" not in str(path):
             sys.exit(f"{path}: no such file")
         try:
             main(path)

@@ -38,7 +38,12 @@ def describe_op(definition: Any) -> Entry:
     for name, attr in attrs.items():
         if allowed := attr.pop("allowedValues", None):
             (choices[name],) = allowed["list"].values()
-    tensors = {side: op.get(side, []) for side in ("inputArg", "outputArg")}
+    # A saved graph does not see a list of tensors that is empty by default.
+    empty = {name for name, attr in attrs.items() if attr.get("defaultValue") == {"i": "0"}}
+    tensors = {
+        side: [arg for arg in op.get(side, []) if arg.get("numberAttr") not in empty]
+        for side in ("inputArg", "outputArg")
+    }
     required = [name for name, attr in attrs.items() if "defaultValue" not in attr]
     return _entry([], required, tensors | attrs, **choices)
 

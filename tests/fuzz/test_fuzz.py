@@ -3,6 +3,7 @@
 import collections
 import functools
 import importlib
+import inspect
 import itertools
 import os
 import zlib
@@ -58,13 +59,19 @@ def variables_of(op, inputs, device):
     return {role: each_array(holding, inputs[role]) for role in roles}
 
 
+def _is_type(op, name):
+    """A description sees a type only if it asks for it."""
+    asked = inspect.signature(getattr(DESCRIPTIONS[op], op)).parameters
+    return name.startswith("T") and name not in asked
+
+
 def assert_right(op, inputs, results):
     """Whether the inputs have a right result, to which the op's was compared."""
     if any(size > 2**59 for result in results for size in result.shape):
         # NumPy has no such array, even an empty one.
         assert all(result.shape.num_elements() == 0 for result in results)
         return False
-    arguments = {name: value for name, value in inputs.items() if not name.startswith("T")}
+    arguments = {name: value for name, value in inputs.items() if not _is_type(op, name)}
     arguments = each_array(lambda a: a.astype(np.float64) if a.dtype in FLOATS else a, arguments)
     try:
         with np.errstate(all="ignore"):
@@ -95,6 +102,11 @@ def check_call(op, inputs, device, must_work):
         before = tf.nest.flatten([inputs[name] for name in variables])
         assert [each.numpy().tobytes() for each in flat] == [each.tobytes() for each in before]
         return "refused"
+    if hasattr(outputs, "fault"):  # It returns its error, which other workers must hear of.
+        *outputs, fault = outputs
+        if fault.numpy():
+            assert not must_work, fault
+            return "refused"
     results = [v.read_value() for v in flat] if outputs is None else outputs
     return "right" if assert_right(op, inputs, tf.nest.flatten(results)) else "unknown"
 

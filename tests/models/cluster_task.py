@@ -1,10 +1,7 @@
 """One task of the clusters in test_clusters.py. The chief writes what it saw to a folder."""
 
-import contextlib
 import json
 import os
-import socket
-import struct
 import sys
 import threading
 from multiprocessing.connection import Client, Listener
@@ -15,7 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from python.examples import cluster
+from python.benchmarks.measure import bytes_through_sockets
+from tests.support import custom_loops
 from tf_sparse_ops import layers
 
 DIM, IDS_PER_BAG, STEPS, BATCH_SIZE = 16, 4, 3, 16
@@ -59,21 +57,8 @@ def trainer(machines, model, data, batch_size):
     def batches(size):
         return tf.data.Dataset.from_tensor_slices(data).repeat().batch(size, drop_remainder=True)
 
-    step, stream = machines.step_of(model), machines.stream(batches, batch_size, 0)
+    step, stream = machines.step_of(model), machines.stream(batches, batch_size)
     return lambda count: machines.run(step, stream, count)
-
-
-def bytes_through_own_sockets():
-    """Sent and received, as Linux counts them in `tcp_info`."""
-    total = 0
-    for name in os.listdir("/proc/self/fd"):  # noqa: PTH208
-        with (
-            contextlib.suppress(OSError),
-            socket.fromfd(int(name), socket.AF_INET, socket.SOCK_STREAM) as copy,
-        ):
-            info = copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136)
-            total += sum(struct.unpack_from("QQ", info, 120))
-    return total
 
 
 def meter_of(server):
@@ -84,12 +69,12 @@ def report_bytes(server):
     with Listener(meter_of(server)) as listener:
         while True:
             with listener.accept() as connection:
-                connection.send(bytes_through_own_sockets())
+                connection.send(bytes_through_sockets())
 
 
 def bytes_moved(servers):
     """To and from the parameter servers, or else this worker."""
-    total = 0 if servers else bytes_through_own_sockets()
+    total = 0 if servers else bytes_through_sockets()
     for server in servers:
         with Client(meter_of(server)) as connection:
             total += connection.recv()
@@ -113,7 +98,7 @@ def main(folder):
     if config["task"]["type"] == "ps":
         own = servers[config["task"]["index"]]
         threading.Thread(target=report_bytes, args=[own], daemon=True).start()
-    machines = cluster.join()
+    machines = custom_loops.join()
 
     with machines.strategy.scope():
         model = with_fixed_weights(table_model(50))

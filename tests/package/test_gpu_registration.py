@@ -14,6 +14,7 @@ pytestmark = pytest.mark.skipif(not tso.build_info()["cuda"], reason="this build
 # The inputs that OpKernels read on the host, besides the handles of variables.
 READ_ON_HOST = {
     "out_size",
+    "sizes",
     "num_src",
     "num_dst",
     "num_types",
@@ -47,7 +48,12 @@ def test_every_op_but_those_of_input_pipelines_and_id_maps_has_a_gpu_kernel_for_
             "MakeRankOffset",
             "FindIds",
             "AdmitIds",
-            "EvictIds",
+            "PlanIds",
+            "TakeFreshRows",
+            "FreeRows",
+            "IndexOfIds",
+            "PackMessages",  # Collectives between machines work in host memory.
+            "UnpackMessages",
             "SampleNeighbors",
             "SampleNonEdges",
         )
@@ -65,6 +71,9 @@ def test_sizes_settings_and_handles_are_in_host_memory_and_nothing_else_is():
             if (arg.name in READ_ON_HOST and "Attention" not in op)
             or arg.type == tf.resource.as_datatype_enum
         }
+        # The outputs that size later tensors.
+        outputs = {arg.name for arg in op_def_registry.get(op).output_arg}
+        expected |= outputs & ({"counts", "fault"} if op == "Tso>SplitIds" else {"sizes"})
         assert set(kernel.host_memory_arg) == expected, op
 
 

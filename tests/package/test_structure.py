@@ -19,13 +19,15 @@ TREES = {
 }
 FAMILIES = {path.parent.name for path in SOURCE.glob("*/__init__.py")} - {
     "compat",
+    "distribute",
     "export",
     "stock",
+    "warm_start",
 }
 # A module may import from its own level and below. Level 0 is what all families share.
 LEVELS = {"specs": 1, "formulas": 1, "native": 2, "portable": 2, "optimizers": 4}
 LEVELS |= {"storage": 4, "layers": 5}
-ABOVE_ALL = {"checkpoint", "export"}
+ABOVE_ALL = {"checkpoint", "distribute", "export", "warm_start"}
 
 
 def level(module):
@@ -101,11 +103,13 @@ def test_private_names_of_tensorflow_and_keras_stay_in_one_folder_which_checks_t
         mirrored = tf.Variable(1.0)
     owners = [keras.Sequential(), variable, variable.value, mirrored, *optimizers]
     theirs = {name for owner in owners for name in dir(owner)}
-    for module, tree in TREES.items():
-        used = set(private_names(tree)) & theirs
-        if module[0] == "compat":
-            used = {name for name in used if f"'{name}'" not in ast.unparse(tree)}
-        assert used <= ({"_is_quantized"} if module[0] == "compat" else set()), module
+    used = {
+        (module[0], name)
+        for module, tree in TREES.items()
+        for name in set(private_names(tree)) & theirs
+        if module[0] != "compat" or f"'{name}'" not in ast.unparse(tree)
+    }
+    assert used <= {("compat", "_is_quantized")}
 
 
 def test_a_private_name_that_has_gone_names_the_supported_versions(monkeypatch):

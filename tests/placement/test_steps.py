@@ -17,6 +17,7 @@ pytestmark = [
 ]
 
 MAY_BE_ON_HOST = ("StringToHashBucket", "Fingerprint", "Tso>AdmitIds", "Tso>FindIds")
+MAY_BE_ON_HOST += "Tso>PlanIds", "Tso>TakeFreshRows"
 CHECK = {"Assert", "StringFormat"}
 # docs/gpu.md lists these. Every other step makes the host wait only inside our own ops.
 WAITS = {
@@ -25,7 +26,6 @@ WAITS = {
     "HashedFields": CHECK,
     "EmbeddingCollection sparse": CHECK,
     "EmbeddingBag shards": {"Reshape"},
-    "EmbeddingCollection dynamic": {"If"},
     "GCNConv weighted": CHECK,
     "GCNConv sparse": CHECK | {"Tso>GroupEdges", "Tso>SendUeRecv"},
     "RGCNConv": CHECK | {"Unique"},

@@ -53,6 +53,20 @@ def test_the_collection_is_timed_three_ways():
 
 
 @pytest.mark.slow
+def test_live_tables_are_timed():
+    out = run_python("-m", "python.benchmarks.live_tables", "--rows=100000").stdout
+    assert len(re.findall(r"^\| [^|]+(?: \| [\d.]+)+ \|$", out, re.MULTILINE)) == 8
+
+
+@pytest.mark.slow
+def test_workers_are_timed_and_weighed():
+    flags = "--scale=0.01", "--gigabytes=0.01", "--peer_python="
+    out = run_python("-m", "python.benchmarks.sharded", *flags).stdout
+    assert len(re.findall(r"^\| [^|]+(?: \| [\d.]+){2} \|$", out, re.MULTILINE)) == 6
+    assert "and restoring" in out
+
+
+@pytest.mark.slow
 def test_a_sampled_step_is_timed_on_two_graphs():
     out = run_python("-m", "python.benchmarks.large_graph", "--seconds=0", "--nodes=1000").stdout
     assert re.findall(r"^\| [\d,]+ \| ([\d,]+) ", out, re.MULTILINE) == ["2,500", "25,000"]

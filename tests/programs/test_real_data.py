@@ -34,6 +34,11 @@ def test_ratings_are_predicted_as_well_with_dynamic_ids_as_with_plain_ones(share
     assert dynamic == pytest.approx(plain, abs=0.01)
 
 
+def test_deltas_teach_a_server_the_people_who_came_after_its_export(shared):
+    _, (first, last) = run_example("live_ratings", shared / "data/movielens_100k.npz")
+    assert last < 1.0 < first
+
+
 def test_bfloat16_tables_match_float32_on_criteo(shared, tmp_path):
     out, _ = run_example(
         "table_sizes", "--divisors=1", f"--plot={tmp_path}/plot.svg", shared / "data/criteo_10k.tsv"

@@ -32,9 +32,12 @@ class Task:
             time.sleep(0.05)
         return found
 
-    def finish(self):
+    def wait_for_end(self):
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_SECONDS_UNTIL_HUNG)
+
+    def finish(self):
+        self.wait_for_end()
         assert self._process.returncode == 0, self.output()
         return self.output()
 

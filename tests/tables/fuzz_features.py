@@ -1,5 +1,6 @@
 """Random calls of a collection's raw ops, and their right results. See tests/fuzz."""
 
+import collections
 import itertools
 
 import numpy as np
@@ -9,10 +10,11 @@ from tests.fuzz.draw import HALVES, Draw
 from tests.optim import fuzz as updates
 from tests.tables import features_reference as reference
 from tests.tables.fuzz_packed import tame_values
-from tests.tables.reference import packed
+from tests.tables.reference import packed, slot
 
 COMBINERS, MODES = ["sum", "mean", "sqrtn", "max", "single"], ["index", "index_or_skip", "hash"]
 _SIZES, _FLAGS = [-1, 0, 1, 2, 5, 2**40], [False, True]
+_NO_ROWS = reference.PADDING, reference.NO_ROW
 CHOICES = {
     "rule": updates.CHOICES["rule"],
     "bits": [0, 4, 8, 16],
@@ -21,6 +23,8 @@ CHOICES = {
     **dict.fromkeys(
         ["concat", "keep_places", "padded", "ragged", "weighted", "table_frozen"], _FLAGS
     ),
+    **dict.fromkeys(["table_grows", "by_id"], _FLAGS),
+    **dict.fromkeys(["workers", "num_tables"], (1, 2, 5)),
     **dict.fromkeys(["table_of", "max_lengths", "padding_ids", "table_seeds"], _SIZES),
     **dict.fromkeys(["table_rows", "table_dims", "table_shards"], _SIZES),
     **dict.fromkeys(["num_vectors", "num_masks", "num_max", "num_shards", "num_features"], (1, 2)),
@@ -99,6 +103,11 @@ class Calls(Draw):
             "num_max": call["combiners"].count("max"),
         }
 
+    def lookup_fetched_features(self):
+        while (call := self.lookup_features())["bits"]:
+            pass
+        return {name: value for name, value in call.items() if name != "T"}
+
     def lookup_features_grad(self):
         self.widen_long_sums_of_quotients()
         return self._gradient(*self._typed())
@@ -132,23 +141,45 @@ class Calls(Draw):
     def _gradient(self, call, tables, vectors):
         results = lookup_features([table.astype(float) for table in tables], **call)
         count, winners = 1 if call["concat"] else len(call["ids"]), call["combiners"].count("max")
-        return call | {
+        return self._sized(call) | {
             "grads": [self.floats(*each.shape, dtype=vectors) for each in results[:count]],
             "max_indices": results[len(results) - winners :],
             "table_frozen": [self.one_of([False, False, True]) for _ in call["table_rows"]],
             "num_shards": len(tables),
         }
 
+    def _sized(self, call):
+        """A table that grows was made with fewer rows than it has by now."""
+        rows, kinds = call["table_rows"], zip(call["table_ids"], call["table_shards"], strict=True)
+        grows = [ids != "hash" and shards == 1 and self.one_of(_FLAGS) for ids, shards in kinds]
+        first = [1 if grown else own for grown, own in zip(grows, rows, strict=True)]
+        sizes = [np.array(rows)] * any(grows)
+        return call | {"table_rows": first, "table_grows": grows, "sizes": sizes}
+
     def check_features(self):
-        return self._features()
+        return self._sized(self._features())
 
     def feature_rows(self):
-        call = self._features()
+        call = self.check_features()
         return call | {"num_features": len(call["ids"])}
+
+    def split_ids(self):
+        call = self.feature_rows()
+        by_id = [ids == "hash" and self.one_of(_FLAGS) for ids in call["table_ids"]]
+        return call | {"by_id": by_id, "num_tables": len(by_id), "workers": self.one_of([1, 2, 3])}
+
+
+def _as_grown(call):
+    grows = call.get("table_grows") or [False] * len(call["table_rows"])
+    rows = [
+        int(call["sizes"][0][t]) if grows[t] else own for t, own in enumerate(call["table_rows"])
+    ]
+    return call | {"table_rows": rows}
 
 
 def _each_feature(call):
     """Its table, combiner, weights and bags, and the shape of those."""
+    call = _as_grown(call)
     all_splits, all_weights = iter(call["row_splits"]), iter(call["per_id_weights"])
     for f, ids in enumerate(call["ids"]):
         table, combiner, length = (
@@ -188,8 +219,11 @@ def lookup_features(tables, bits=0, **call):
     return [*vectors, *masks, *max_indices]
 
 
+lookup_fetched_features = lookup_features
+
+
 def lookup_features_grad(grads, max_indices, table_frozen, **call):
-    features, winners = list(_each_feature(call)), iter(max_indices)
+    features, winners, call = list(_each_feature(call)), iter(max_indices), _as_grown(call)
     if call["concat"]:
         widths = [call["table_dims"][f[0]] * int(np.prod(f[-1][1:])) for f in features]
         grads = np.split(grads[0], np.cumsum(widths)[:-1], axis=1)
@@ -249,3 +283,40 @@ def feature_rows(**call):
             ]
         all_offsets.append(offsets)
     return [*all_rows, *all_offsets]
+
+
+def _owner_and_entry(id_, row, by_id, workers):
+    if by_id:
+        return slot(id_, 0, workers, seed=5), id_
+    return (row + slot(row // workers, 0, workers, seed=5)) % workers, row // workers
+
+
+def split_ids(by_id, workers, **call):
+    call, read = _as_grown(call), []
+    for f, (table, *_) in enumerate(_each_feature(call)):
+        how = [call[f"table_{name}"][table] for name in ("rows", "ids", "seeds")]
+        padding_id = call["padding_ids"][f] if call["padded"][f] else None
+        read.append([])
+        for id_ in call["ids"][f].reshape(-1).tolist():
+            row = reference.row_of(id_, *how, padding_id)
+            reads = id_ != padding_id if by_id[table] else row not in _NO_ROWS
+            read[f].append(_owner_and_entry(id_, row, by_id[table], workers) if reads else None)
+    return _lists_of(read, by_id, workers, call)
+
+
+def _lists_of(read, by_id, workers, call):
+    """Among an owner's entries, rows ascend, and ids go by their sixth hash."""
+    places, distinct, repeats, counts = list(read), [], [], np.zeros([workers, len(by_id)])
+    keys = (2**32 - 2) // (len(by_id) * workers)
+    for table, is_by_id in enumerate(by_id):
+        features = [f for f, own in enumerate(call["table_of"]) if own == table]
+        times = collections.Counter(pair for f in features for pair in read[f] if pair)
+        rank = {pair: slot(pair[1], 0, keys, seed=6) if is_by_id else pair[1] for pair in times}
+        order = sorted(times, key=lambda pair: (pair[0], rank[pair]))
+        for f in features:
+            own = [order.index(pair) if pair else -1 for pair in read[f]]
+            places[f] = np.reshape(own, call["ids"][f].shape)
+        distinct.append([entry for _, entry in order])
+        repeats.append([times[pair] for pair in order])
+        np.add.at(counts[:, table], [owner for owner, _ in order], 1)
+    return [*places, *distinct, *repeats, counts]

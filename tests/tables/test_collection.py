@@ -47,11 +47,18 @@ def ops_of_a_step(count, ids):
 @pytest.mark.parametrize("ids", ["index", "dynamic"])
 def test_a_step_has_as_many_ops_with_40_features_as_with_4(ids):
     few, many = ops_of_a_step(4, ids), ops_of_a_step(40, ids)
-    mapping = {"Tso>CheckFeatures": 1, "Tso>AdmitIds": 1} if ids == "dynamic" else {}
+    names = "CheckFeatures", "PlanIds", "GrowRows", "AdmitIds", "TakeFreshRows", "GrowSlots"
+    mapping = (
+        {f"Tso>{name}": 1 for name in names} | {"Tso>RenewRows": 2} if ids == "dynamic" else {}
+    )
     ours = {op: count for op, count in many.items() if op.startswith("Tso>")}
     assert (
         ours
         == {"Tso>LookupFeatures": 1, "Tso>LookupFeaturesGrad": 1, "Tso>StepFeatures": 1} | mapping
+    )
+    # A gradient's `dense_shape` asks each table that may grow for its size, which reads no row.
+    assert [each.pop("VariableShape", 0) for each in (few, many)] == (
+        [4, 40] if mapping else [0, 0]
     )
     assert few == many
 

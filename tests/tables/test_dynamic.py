@@ -8,12 +8,14 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.support import assert_equal, forms, int_input, raises, to_numpy, warns_once
+from tests.support import assert_equal, forms, int_input, raises, to_numpy
 from tests.tables.features_reference import DictMap
 from tf_sparse_ops import Feature, Table, optimizers
 from tf_sparse_ops.layers import EmbeddingCollection
 
-may_fill = pytest.mark.filterwarnings("ignore:The dynamic table")
+
+def fixed(rows):
+    return {"max_rows": rows, "when_full": "keep"}
 
 
 def dynamic(rows, dim=1, feature="t", **options):
@@ -35,14 +37,14 @@ def model_of(layer, optimizer):
     return model
 
 
-@may_fill
 @pytest.mark.parametrize(("scale", "admit_after"), [(1, 1), (2**40, 1), (-(2**56), 3)])
 def test_the_map_follows_a_dict_through_churn(rng, in_form, scale, admit_after):
-    layer, expected = dynamic(50, admit_after=admit_after), DictMap(50, admit_after)
+    layer, expected = dynamic(50, admit_after=admit_after, **fixed(50)), DictMap(50, admit_after)
     train = in_form(lambda ids: layer({"t": ids}, training=True))
     look = in_form(lambda ids: layer({"t": ids}))
     evict = layer.evict if in_form.name == "native" else forms.in_form(layer.evict, "eager")
-    everyone, sizes = np.arange(-20, 70) * scale, set()
+    # Fewer than would make it forget counts.
+    everyone, sizes = np.arange(-20, 70 if admit_after == 1 else 32) * scale, set()
     for step in range(60 if in_form.name == "native" else 20):
         ids = rng.choice(everyone, 40)
         expected.train(ids)
@@ -58,9 +60,8 @@ def test_the_map_follows_a_dict_through_churn(rng, in_form, scale, admit_after):
     assert min(sizes) < max(sizes) == 50
 
 
-@may_fill
 def test_lookups_probe_no_further_as_the_map_ages(rng):
-    layer = dynamic(4096)
+    layer = dynamic(4096, **fixed(4096))
     slots = next(weight for weight in layer.weights if weight.name == "slots")
     for age in range(30):
         call(layer, (np.arange(2048) + 2048 * age) * 2**32)
@@ -117,14 +118,20 @@ def test_a_tape_with_no_word_on_training_is_refused():
 
 
 @pytest.mark.parametrize("how", ["eager", "fit"])
-def test_a_full_table_keeps_its_ids_and_warns_once(how):
-    layer, ids = dynamic(2), np.array([9, 8, 7, 6, 5])
-    with warns_once("'t' is full, with 2 ids.*Evict"):
-        if how == "fit":
-            model_of(layer, optimizers.Adam()).fit({"t": ids}, ids, 1, shuffle=False, verbose=0)
-        for id_ in ids:
-            call(layer, [id_])
+def test_a_full_table_that_keeps_its_ids_counts_those_that_it_turns_away(how):
+    layer, ids = dynamic(2, **fixed(2)), np.array([9, 8, 7, 6, 5])
+    if how == "fit":
+        model_of(layer, keras.optimizers.Adam()).fit({"t": ids}, ids, 1, shuffle=False, verbose=0)
+    for id_ in ids if how == "eager" else ():
+        call(layer, [id_])
     assert layer.vocabulary("t").tolist() == [9, 8]
+    assert layer.stats("t") == {
+        "size": 2,
+        "capacity": 2,
+        "admitted": 2,
+        "evicted": 0,
+        "turned_away": 3,
+    }
 
 
 def test_ids_without_a_row_are_padding_or_share_rows(in_form):
@@ -171,7 +178,7 @@ def test_evict_in_a_model_with_no_dynamic_table_stops_at_the_first_step():
 
 
 def test_set_table_admits_at_once_or_changes_nothing():
-    layer = dynamic(3, admit_after=5, num_shards=2)
+    layer = dynamic(3, admit_after=5, num_shards=2, max_rows=3)
     layer.set_table("t", [[1], [2]], ids=np.array([2**63 + 1, 7], np.uint64))
     for values, ids, message in [
         ([[3], [4]], [8, 9], "2 new ids, but table 't' has 1 free rows"),
@@ -223,7 +230,7 @@ def test_an_evicted_id_keeps_its_count_unless_asked():
     ],
 )
 def test_a_freed_row_starts_afresh_in_the_table_and_the_optimizer(make):
-    layer, optimizer = dynamic(6, 4, num_shards=2), make()
+    layer, optimizer = dynamic(6, 4, num_shards=2, **fixed(6)), make()
     optimizer.build(layer.trainable_weights)
     slots = [each for each in optimizer.variables if each.shape[:1] == (3,)]
     fresh = [slot.numpy() for slot in slots]

@@ -146,7 +146,7 @@ DAMAGE = {
     "empty_index": ("slots", lambda slots: slots * 0),
     "full_index": ("slots", lambda slots: np.maximum(slots, 1)),
     "index_past_the_rows": ("slots", lambda slots: slots * 1000),
-    "free_rows_counted_as_taken": ("clock", lambda clock: np.array([1, 8, 0])),
+    "free_rows_counted_as_taken": ("clock", lambda clock: np.r_[1, 8, clock[2:]]),
 }
 
 

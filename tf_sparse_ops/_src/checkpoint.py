@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf_sparse_ops._src import formats, row_pieces, table_records
 from tf_sparse_ops._src.compat.optimizers import trained_by
+from tf_sparse_ops._src.compat.strategies import CheckpointWithOwnWriting
+from tf_sparse_ops._src.compat.variables import HostVariable, RestoredByAssigning
+from tf_sparse_ops._src.distribute import checkpoint_parts
 from tf_sparse_ops._src.kernel_layer import KernelLayer
+from tf_sparse_ops._src.optim.optimizers.slots import OnceHalfSlot
 from tf_sparse_ops._src.optim.optimizers.table_state import variables_as_saved
+from tf_sparse_ops._src.row_variable import is_spread, logical_shape
+from tf_sparse_ops._src.tables.layers.collection import EmbeddingCollection
+from tf_sparse_ops._src.workers import Workers
 
 
 def checkpoint(model: keras.Layer, **others: object) -> tf.train.Checkpoint:
@@ -23,7 +32,8 @@ def checkpoint(model: keras.Layer, **others: object) -> tf.train.Checkpoint:
 
     It finds layers in lists and dicts, and optimizers inside wrappers, which a plain checkpoint
     leaves out. Saving copies no table. A table may be restored with another `num_shards`, but
-    any other change of the weights is an error.
+    any other change of the weights is an error. Under a `ShardedStrategy` each worker writes its
+    own rows, and any number of workers can restore them.
 
     >>> model = keras.Sequential([keras.Input([2], dtype="int64"), tso.layers.EmbeddingBag(9, 4)])
     >>> model.compile(tso.optimizers.Adam(), "mse")
@@ -77,16 +87,37 @@ class _Contents:
         self.layouts: dict[str, _Layout] = {}
         self.trackables = dict(parts)
         self.last_read: object = None
+        self.tables = _tables_of_collections(parts)
+        self.workers = _workers_of(parts, self.tables)
+        self.is_in_parts = bool(self.workers) if file is None else checkpoint_parts.has_parts(file)
+        """Whether the collections' tables lie beside what TensorFlow saves."""
+        self._apart = {
+            id(v) for t in self.tables.values() for v in t.variables() if self.is_in_parts
+        }
+        self.wholes: list[_Whole] = []
         for kind, state_of in (keras.Layer, self._of_layer), (keras.Optimizer, self._of_optimizer):
             for name, part in parts.items():
                 if isinstance(part, kind):
-                    state = {key: _trackable(item) for key, item in state_of(name, part).items()}
+                    state = {
+                        key: self._trackable(item) for key, item in state_of(name, part).items()
+                    }
                     self.trackables[name] = state | {"layout": self.layouts[name]}
+
+    def _trackable(self, item: Any) -> Any:
+        is_map = isinstance(item, HostVariable)
+        if self.workers and (is_spread(item) or is_map or isinstance(item, row_pieces.Piece)):
+            self.wholes.append(_Whole(item, is_map))
+            return self.wholes[-1]
+        return item.value if isinstance(item, keras.Variable) and not is_map else item
 
     def _of_layer(self, name: str, layer: keras.Layer) -> dict[str, Any]:
         found: dict[str, Any] = dict(_named_state(layer, "", set()))
         noted = {key: item for key, item in found.items() if isinstance(item, KernelLayer)}
-        state = {key: item for key, item in found.items() if key not in noted}
+        state = {
+            key: item
+            for key, item in found.items()
+            if key not in noted and id(item) not in self._apart
+        }
         key_of = {id(item): key for key, item in state.items()}
         self._keys |= {identity: [f"{name}.{key}"] for identity, key in key_of.items()}
         shapes = self._saved_shapes(name)
@@ -99,16 +130,22 @@ class _Contents:
                     del state[key_of[id(shard)]]
                     self._keys[id(shard)] = [f"{name}.{key}" for key in keys] * (shard is shards[0])
                 state |= dict(zip(keys, pieces, strict=True))
-        lines = [f"{key} {list(getattr(state[key], 'shape', ()))}" for key in sorted(state)]
+        lines = [f"{key} {logical_shape(state[key])}" for key in sorted(state)]
         self.layouts[name] = _Layout(name, lines, noted)
         return state
 
     def _of_optimizer(self, name: str, optimizer: keras.Optimizer) -> dict[str, Any]:
         # Its state is in the order of the weights, so that order must not change.
-        keys = (self._keys.get(id(each), [list(each.shape)]) for each in trained_by(optimizer))
-        variables = variables_as_saved(optimizer, self.resharded)
+        keys = (
+            self._keys.get(id(each), [logical_shape(each)])
+            for each in trained_by(optimizer)
+            if id(each) not in self._apart
+        )
+        variables = [
+            v for v in variables_as_saved(optimizer, self.resharded) if id(v) not in self._apart
+        ]
         lines = [f"trains {key}" for own in keys for key in own]
-        lines += [f"keeps {list(each.shape)} {each.dtype}" for each in variables]
+        lines += [f"keeps {logical_shape(each)} {each.dtype}" for each in variables]
         self.layouts[name] = _Layout(name, lines, {})
         return {str(place): each for place, each in enumerate(variables)}
 
@@ -120,20 +157,63 @@ class _Contents:
         return {key: json.loads("[" + sizes) for key, _, sizes in parsed}
 
 
-class _Checkpoint(tf.train.Checkpoint):
+class _Checkpoint(CheckpointWithOwnWriting):
     """TensorFlow restores by name, so a file with other shards needs a checkpoint of its own."""
 
     def __init__(self, contents: _Contents) -> None:
         super().__init__(**contents.trackables)
         self._contents = contents
 
+    def write_files(self, prefix: Any, options: Any) -> Any:
+        for state in self._contents.tables.values():
+            state.table.catch_up()
+        if (workers := self._contents.workers) is None:
+            return super().write_files(prefix, options)
+        prefix = tf.compat.as_str_any(prefix.numpy() if tf.is_tensor(prefix) else prefix)
+        pieces = [f"{prefix}_unfinished/{piece}" for piece in [*range(workers.count), "rest"]]
+        write_rest = super().write_files
+
+        def write_own() -> None:
+            tf.io.gfile.makedirs(f"{prefix}_unfinished")
+            checkpoint_parts.write_part(
+                pieces[workers.index], self._contents.tables, workers.index, workers.count
+            )
+
+        def join() -> None:
+            """The index comes last, and only with it is there a checkpoint."""
+            if workers.index == 0:
+                write_rest(pieces[-1], None)
+                _join(pieces, prefix)
+
+        def tell_manager() -> None:
+            for callback in getattr(options, "experimental_write_callbacks", None) or ():
+                callback(*[prefix][: len(inspect.signature(callback).parameters)])
+
+        workers.do_together(write_own)
+        workers.do_together(join)
+        # Only the first finds old checkpoints to delete.
+        workers.do_together(tell_manager if workers.index == 0 else lambda: None)
+        workers.do_together(tell_manager if workers.index > 0 else lambda: None)
+        return prefix
+
     def read(self, save_path: str | os.PathLike[str] | None, options: Any = None) -> Any:
         if save_path is None:
             return super().read(save_path, options)
         file = tf.train.load_checkpoint(os.fspath(save_path))
         as_saved = _Contents(self._contents.parts, file)
-        if not as_saved.resharded:
+        if not (as_saved.resharded or as_saved.is_in_parts or as_saved.workers):
             return super().read(save_path, options)
+        saved_parts = checkpoint_parts.SavedParts(file) if as_saved.is_in_parts else None
+        if saved_parts:
+            saved_parts.check(as_saved.tables)
+        status = self._read_as(as_saved, file, save_path, options)
+        for whole in sorted(as_saved.wholes, key=_Whole.order):
+            whole.hand_over()
+        for key, state in as_saved.tables.items() if saved_parts else ():
+            cast(checkpoint_parts.SavedParts, saved_parts).restore(key, state)
+        return status
+
+    def _read_as(self, as_saved: _Contents, file: Any, save_path: Any, options: Any) -> Any:
         root = tf.Module()
         if file.has_tensor("save_counter/.ATTRIBUTES/VARIABLE_VALUE"):
             root.save_counter = self.save_counter
@@ -144,6 +224,58 @@ class _Checkpoint(tf.train.Checkpoint):
         as_checkpoint = tf.train.Checkpoint(root)
         self._contents.last_read = root, as_checkpoint
         return as_checkpoint.read(save_path, options)
+
+
+class _Whole(RestoredByAssigning):
+    """Holds an array of one process's checkpoint until a worker can tell which rows are its own."""
+
+    def __init__(self, target: Any, is_map: bool) -> None:
+        self.target, self.is_map = target, is_map
+        self.value: Any = None
+        self.dtype = getattr(target, "half_type", target.dtype)
+
+    def assign(self, value: Any) -> None:
+        is_slot = isinstance(self.target, OnceHalfSlot)
+        self.value = np.asarray(self.target._from_saved_form(value) if is_slot else value)
+
+    def order(self) -> int:
+        """A map's arrays come first, in their own order."""
+        return list(self.target.map.parts).index(self.target.name) if self.is_map else 99
+
+    def hand_over(self) -> None:
+        if self.value is not None:
+            self.target.assign(self.value)
+        self.value = None
+
+
+def _join(pieces: Sequence[str], prefix: str) -> None:
+    try:
+        tf.raw_ops.MergeV2Checkpoints(checkpoint_prefixes=pieces, destination_prefix=prefix)
+    except tf.errors.NotFoundError as error:
+        raise OSError(f"All workers must share the folder of {prefix}: {error.message}") from None
+
+
+def _tables_of_collections(parts: Mapping[str, Any]) -> dict[str, checkpoint_parts.TableState]:
+    optimizers = {name: part for name, part in parts.items() if isinstance(part, keras.Optimizer)}
+    layers = {
+        f"{name}.{key.removesuffix('notes')}": item
+        for name, part in parts.items()
+        if isinstance(part, keras.Layer)
+        for key, item in _named_state(part, "", set())
+        if isinstance(item, EmbeddingCollection)
+    }
+    return {
+        key + name: checkpoint_parts.TableState.of(layer.tables[name], table, optimizers)
+        for key, layer in layers.items()
+        for name, table in layer._built_tables().items()
+    }
+
+
+def _workers_of(parts: Mapping[str, Any], tables: Mapping[str, Any]) -> Workers | None:
+    strategy = getattr(parts["model"], "distribute_strategy", tf.distribute.get_strategy())
+    of_tables = (state.table.workers for state in tables.values() if state.table.workers)
+    workers: Workers | None = next(of_tables, getattr(strategy.extended, "workers", None))
+    return workers
 
 
 def _keys_of_shards(first: str, saved: Mapping[str, Any]) -> list[str]:
@@ -189,10 +321,6 @@ def _children(layer: keras.Layer) -> list[tuple[str, Any]]:
     attributes = sorted(item for item in vars(layer) if not item.startswith("_"))
     inner = [each for each in layer.layers if each.variables] if is_graph else []
     return [("layers", inner), *((name, vars(layer)[name]) for name in attributes)]
-
-
-def _trackable(item: Any) -> Any:
-    return item.value if isinstance(item, keras.Variable) else item
 
 
 class _Layout(tf.train.experimental.PythonState):

@@ -1,11 +1,12 @@
 """Carries gradients between the replicas of a synchronous `tf.distribute` strategy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
 from tf_sparse_ops._src.gradients import Gradient, values_of, with_values
 from tf_sparse_ops._src.tensors import widen
+from tf_sparse_ops._src.worker_step import current_step, summed
 
 
 def summed_over_replicas(grads: Sequence[Gradient]) -> list[Gradient]:
@@ -30,6 +31,8 @@ def never_empty(grad: Gradient) -> Gradient:
 
 def rows_of_all_replicas(rows: tf.IndexedSlices) -> tf.IndexedSlices:
     """Exactly the rows that were given, for a step that even a row of zeros would move."""
+    if step := current_step():
+        return summed(step.workers, [rows])[0]
     marker = tf.constant([tf.int64.min], tf.int64)
     indices = tf.concat([tf.cast(rows.indices, tf.int64), marker], axis=0)
     zeros = tf.zeros(tf.concat([[1], tf.shape(rows.values)[1:]], axis=0), rows.dtype)
@@ -39,6 +42,15 @@ def rows_of_all_replicas(rows: tf.IndexedSlices) -> tf.IndexedSlices:
     return tf.IndexedSlices(received.values[real], received.indices[real], rows.dense_shape)
 
 
+def once_for_all_replicas(work: Callable[[], None]) -> None:
+    """For the state that the replicas of a process share."""
+    if _has_other_replicas():
+        tf.distribute.get_replica_context().merge_call(lambda _: work())
+    else:
+        work()
+
+
 def _has_other_replicas() -> bool:
+    """Of one of TensorFlow's strategies. Ours has summed before, and exchanges no rows here."""
     context = tf.distribute.get_replica_context()
-    return context is not None and bool(context.num_replicas_in_sync > 1)
+    return context is not None and context.num_replicas_in_sync > 1 and current_step() is None

@@ -1,14 +1,17 @@
 """What a table's variables say of themselves, so that optimizers need not know its layer."""
 
 import dataclasses
+import enum
 import uuid
 import weakref
 from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
 import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src.arguments import unwrap
+from tf_sparse_ops._src.row_variable import RowVariable
 from tf_sparse_ops._src.types import Variable
 
 # By `id`, since variables have no hash.
@@ -34,6 +37,26 @@ class Changes:
     was_set: bool = False
 
 
+class Trainer(enum.IntEnum):
+    """What trains a dynamic table, as in cc/core/id_map.h."""
+
+    NONE = 0
+    FOLLOWS = 1
+    CANNOT_FOLLOW = 2
+
+
+class LiveMap(Protocol):
+    """The map of a table that may grow, or give a row to another id."""
+
+    def state(self) -> Any: ...
+
+    def sample(self, dtype: tf.DType) -> tf.Tensor: ...
+
+    def note_trainer(self, trainer: Trainer) -> None: ...
+
+    def raise_what_xla_could_not(self) -> None: ...
+
+
 class TableRecord:
     """What the shards of one of our tables share."""
 
@@ -44,6 +67,11 @@ class TableRecord:
         self.unseen_changes: list[Changes] = []
         self.optimizers: weakref.WeakSet[keras.Optimizer] = weakref.WeakSet()
         """Those of ours that were built for it."""
+        self.live: LiveMap | None = None
+
+    def note_trainer(self, trainer: Trainer) -> None:
+        if self.live is not None:
+            self.live.note_trainer(trainer)
 
     def note_loaded(self, loaded: Loaded) -> None:
         self.loaded, self.unseen_changes = loaded, []
@@ -63,10 +91,22 @@ def watch_loaded_table(changes: Changes) -> None:
         table.unseen_changes.append(changes)
 
 
-class Shard(keras.Variable):
+class Shard(RowVariable):
     """Some or all of the rows of one of our tables."""
 
     table: TableRecord
+
+    @property
+    def overwrite_with_gradient(self) -> bool:
+        """Keras's optimizers ask this of each weight that they train. Ours do not."""
+        if self.spread:
+            raise ValueError(
+                f"Each worker has other rows of '{self.path}', which Keras's optimizers and "
+                "wrappers cannot step. Use one of `tso.optimizers`, or a `Split` with one of them "
+                "for its `tables`. Under `mixed_float16`, wrap that in our `LossScaleOptimizer`."
+            )
+        self.table.note_trainer(Trainer.CANNOT_FOLLOW)
+        return False
 
 
 def shards_by_table(variables: Iterable[Variable]) -> dict[TableRecord, list[Shard]]:

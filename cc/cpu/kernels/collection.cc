@@ -5,6 +5,7 @@
 #include "cc/cpu/kernels/shared_kernels.h"
 #include "cc/cpu/kernels/step_tables.h"
 #include "cc/engine/collection_grad.h"
+#include "cc/engine/split_ids.h"
 
 namespace tso::cpu {
 namespace {
@@ -28,5 +29,6 @@ const Implement<FeaturesGradArgs> kFeaturesGrad(engine::Run);
 const Implement<StepFeaturesArgs> kStepFeatures(StepFeatures);
 const Implement<CheckFeaturesArgs> kCheckFeatures(engine::Run);
 const Implement<FeatureRowsArgs> kFeatureRows(engine::Run);
+const Implement<SplitIdsArgs> kSplitIds(engine::Run);
 
 }  // namespace tso::cpu

@@ -76,7 +76,7 @@ def _input_like(batch: Any) -> keras.KerasTensor:
     return keras.Input(batch.shape[1:], dtype=batch.dtype.name, ragged=is_ragged)
 
 
-class _StepClock(keras.callbacks.Callback):
+class StepClock(keras.callbacks.Callback):
     """Leaves out how `fit` starts and ends, where the autotuner of `tf.data` may wait seconds."""
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -86,10 +86,14 @@ class _StepClock(keras.callbacks.Callback):
         self.starts.append(time.perf_counter())
 
 
+def as_dataset(batches: Sequence[Any]) -> tf.data.Dataset:
+    parts = [tf.data.Dataset.from_tensors(batch) for batch in batches]
+    return functools.reduce(tf.data.Dataset.concatenate, parts).cache()
+
+
 def _fitting(model: keras.Model, batches: Sequence[Any], feed: str, steps: int) -> Step:
     """`fit` with no option set. Its result is the mean loss of a first pass, in order."""
-    parts = [tf.data.Dataset.from_tensors(batch) for batch in batches]
-    data = functools.reduce(tf.data.Dataset.concatenate, parts).cache()
+    data = as_dataset(batches)
     loss = model.fit(data, shuffle=False, verbose=0).history["loss"][0]
     repeats, size = steps // len(batches), len(batches[0][1])
     if feed == "arrays":
@@ -99,13 +103,13 @@ def _fitting(model: keras.Model, batches: Sequence[Any], feed: str, steps: int) 
         run = functools.partial(model.fit, data.repeat(repeats).prefetch(2), shuffle=False)
 
     def fit() -> SelfTimed:
-        run(verbose=0, callbacks=[clock := _StepClock()])
+        run(verbose=0, callbacks=[clock := StepClock()])
         return SelfTimed([loss], steps * float(np.mean(np.diff(clock.starts[1:]))))
 
     return fit
 
 
-def recommender(
+def recommender_and_batches(
     rows: Array,
     values: Array,
     lengths: Array,
@@ -114,9 +118,7 @@ def recommender(
     dim: int,
     ids: str = "index",
     stock_layers: bool = False,
-    feed: str | None = None,
-    steps: int = 1,
-) -> Ways:
+) -> tuple[keras.Model, list[Any]]:
     """`stock_layers` takes an input for each feature, and Keras's `Concatenate` and `Dense`."""
     given: list[Any] = _features(values, lengths)
     tables = {
@@ -133,7 +135,12 @@ def recommender(
         hidden = keras.layers.Dense(WIDTH, "relu")(keras.layers.Concatenate()(parts))
     else:
         hidden = tso.layers.ConcatDense(WIDTH, "relu")(parts)
-    model = _compiled(inputs, hidden, tso.optimizers.RowwiseAdagrad(TABLE_RATE, 0.0, EPSILON))
+    optimizer = tso.optimizers.RowwiseAdagrad(TABLE_RATE, 0.0, EPSILON)
+    return _compiled(inputs, hidden, optimizer), batches
+
+
+def recommender(feed: str | None = None, steps: int = 1, **arguments: Any) -> Ways:
+    model, batches = recommender_and_batches(**arguments)
     yield "ours", _fitting(model, batches, feed, steps) if feed else _training(model, batches)
 
 

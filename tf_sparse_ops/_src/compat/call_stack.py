@@ -1,5 +1,6 @@
-"""The two safety checks that have to ask who is calling. Neither changes anything."""
+"""The three safety checks that have to ask who is calling."""
 
+import io
 import traceback
 from collections.abc import Iterator
 
@@ -8,6 +9,7 @@ import keras
 from tf_sparse_ops._src.compat.names import find
 
 _can_be_batched = find("keras.src.trainers.data_adapters.array_data_adapter:can_convert_arrays")
+_save_model_to_fileobj = find("keras.src.saving.saving_lib:_save_model_to_fileobj")
 
 
 def callers() -> Iterator[tuple[str, object]]:
@@ -27,3 +29,12 @@ def is_about_to_cut_into_batches() -> bool:
     A `Graph` learns of that only by being rebuilt from booleans, which other code may do too.
     """
     return any(frame.f_code is _can_be_batched.__code__ for frame, _ in traceback.walk_stack(None))
+
+
+def keras_file_being_written() -> io.BufferedWriter | None:
+    """The `.keras` file that the caller's config is for. Keras tells a layer nothing of it."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code is _save_model_to_fileobj.__code__:
+            file = frame.f_locals["fileobj"]
+            return file if isinstance(file, io.BufferedWriter) else None
+    return None

@@ -13,11 +13,19 @@ get_keras_mask = find("keras.src.backend.common.masking:get_keras_mask")
 set_keras_mask = find("keras.src.backend.common.masking:set_keras_mask")
 require_members("keras:Layer", "_flatten_layers", "_trackable_children", "_lookup_dependency")
 require_members("keras:Layer", "_check_quantize_args")
+require_set_by("keras.src.ops.node:Node.__init__", "_keras_history", "_inbound_nodes")
 require_set_by("keras:Layer._lock_state", "_tracker")
 
 
 def all_layers_of(model: keras.Layer) -> list[keras.Layer]:
     return list(model._flatten_layers())
+
+
+def source_of(tensor: keras.KerasTensor) -> tuple[Any, Any]:
+    """The operation that made a symbolic tensor, and the first argument of that call."""
+    operation, call, _ = tensor._keras_history
+    arguments = operation._inbound_nodes[call].arguments
+    return operation, next(iter([*arguments.args, *arguments.kwargs.values()]), None)
 
 
 @contextlib.contextmanager

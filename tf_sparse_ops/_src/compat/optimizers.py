@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src.compat.names import require_members, require_set_by
+from tf_sparse_ops._src.compat.variables import ResizableVariable
 
 _BASE = "keras.src.optimizers.base_optimizer:BaseOptimizer"
 require_members(
@@ -18,6 +19,7 @@ require_members(
     "_distributed_tf_update_step",
     "_get_variable_index",
     "_overwrite_model_variables_with_average_value",
+    "_overwrite_variable_with_gradient",
     "_track_variable",
     "_update_model_variables_moving_average",
     "_use_weight_decay",
@@ -78,7 +80,15 @@ def averages_in(optimizer: keras.Optimizer) -> list[keras.Variable | None]:
     return list(optimizer._model_variables_moving_average if optimizer.use_ema else none)
 
 
-class OptimizerOfParts(keras.Optimizer):
+class OptimizerOfTables(keras.Optimizer):
+    """A table learns that one of Keras's optimizers trains it from a question that this skips."""
+
+    def _overwrite_variable_with_gradient(self, variable: Any) -> bool:
+        is_ours = isinstance(variable, ResizableVariable)
+        return not is_ours and bool(super()._overwrite_variable_with_gradient(variable))
+
+
+class OptimizerOfParts(OptimizerOfTables):
     """Shows `SwapEMAWeights` the averages that other optimizers keep for it."""
 
     def _parts(self) -> list[keras.Optimizer]:
@@ -105,10 +115,16 @@ class OptimizerOfParts(keras.Optimizer):
         return [averages.get(id(weight)) for weight in trained_by(self)]
 
 
-class StagedOptimizer(keras.Optimizer):
+class StagedOptimizer(OptimizerOfTables):
     """Keras's optimizer, with our names for the stages of a step. `update_step` must decay."""
 
     def _named_slots(self, weight: Any) -> dict[str, keras.Variable]:
+        raise NotImplementedError
+
+    def _follow_tables(self, weights: Sequence[Any]) -> None:
+        raise NotImplementedError
+
+    def _before_a_step(self, variables: Sequence[Any]) -> None:
         raise NotImplementedError
 
     def _received(self, grad: Any, variable: Any) -> Any:
@@ -137,6 +153,7 @@ class StagedOptimizer(keras.Optimizer):
         return clipped
 
     def _backend_apply_gradients(self, grads: Sequence[Any], variables: Sequence[Any]) -> None:
+        self._before_a_step(variables)
         super()._backend_apply_gradients(list(map(self._received, grads, variables)), variables)
 
     def _clip_gradients(self, grads: Sequence[Any]) -> Sequence[Any]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -14,7 +15,10 @@ from tf_sparse_ops._src import arguments, target
 from tf_sparse_ops._src.compat.tracing import execute_fn_for_device
 from tf_sparse_ops._src.compat.variables import is_trackable
 from tf_sparse_ops._src.export import requests
+from tf_sparse_ops._src.export.deltas import CHAINS, Chain
+from tf_sparse_ops._src.export.snapshot import Served, Snapshot
 from tf_sparse_ops._src.export.staging import staged
+from tf_sparse_ops._src.export.updating import Updater
 from tf_sparse_ops._src.graph.graph import Graph
 
 Specs: TypeAlias = (
@@ -28,6 +32,8 @@ def export(
     input_signature: Sequence[Specs] | None = None,
     *,
     kernels: bool = True,
+    quantize: str | None = None,
+    updatable: bool = False,
     max_stated_size: int = requests.MAX_STATED_SIZE,
 ) -> None:
     """Writes a SavedModel for serving, in which ragged, sparse and graph inputs keep their form.
@@ -52,6 +58,9 @@ def export(
             functional or sequential model.
         kernels: Whether to use our kernels, which a process must import this package to load.
             Without them, stock TensorFlow and TensorFlow Serving can load it.
+        quantize: `"int8"` or `"int4"` packs the export's tables, and leaves the model as it is.
+        updatable: Whether it also has `update(delta)`, which takes the bytes that
+            `tso.export_delta` writes. Whoever can call that can change the model.
         max_stated_size: The largest size that a request may state without sending that many
             values, such as `g_num_dst` or an entry of `tags_dense_shape`.
 
@@ -59,13 +68,17 @@ def export(
         ValueError: If two inputs would share a name, or if `kernels` is false and one of our ops
             would be left in the SavedModel. Then nothing is written.
     """
-    if not isinstance(kernels, bool):
-        raise TypeError(f"`kernels` must be True or False, but is {kernels!r}")
+    for name, flag in ("kernels", kernels), ("updatable", updatable):
+        if not isinstance(flag, bool):
+            raise TypeError(f"`{name}` must be True or False, but is {flag!r}")
+    bits = (
+        0 if quantize is None else int(arguments.choice("quantize", quantize, ("int8", "int4"))[-1])
+    )
     given = [requests.with_graphs(each) for each in _signature_of(model, input_signature)]
     inputs = requests.inputs_of(given, graphs_as_edges=True)
     requests.require_distinct_names(inputs)
     limit = arguments.integer("max_stated_size", max_stated_size)
-    _export(model, path, given, inputs, kernels, limit)
+    _export(model, os.fspath(path), given, inputs, _Options(kernels, limit, bits, updatable))
 
 
 def export_portable(
@@ -96,23 +109,44 @@ def export_portable(
     """
     given = _signature_of(model, input_signature)
     inputs = requests.inputs_of(given, graphs_as_edges=False)
-    _export(model, path, given, inputs, kernels=False, limit=requests.MAX_STATED_SIZE)
+    _export(model, os.fspath(path), given, inputs, _Options(False, requests.MAX_STATED_SIZE))
+
+
+class _Options(NamedTuple):
+    kernels: bool
+    limit: int
+    bits: int = 0
+    updatable: bool = False
 
 
 def _export(
     model: keras.layers.Layer,
-    path: str | os.PathLike[str],
+    path: str,
     given: list[Any],
     inputs: list[requests.Input],
-    kernels: bool,
-    limit: int,
+    options: _Options,
 ) -> None:
-    specs, call = _specs_of(model, given), requests.with_bounded_sizes(model, limit)
-    with target.for_saving(kernels=kernels):
-        serve, in_a_session = (
-            [_traced(call, specs)] * 2 if kernels else _portable_forms(call, specs)
-        )
-        _write(model, path, serve, requests.with_dense_inputs(in_a_session, specs, inputs, limit))
+    specs, call = _specs_of(model, given), requests.with_bounded_sizes(model, options.limit)
+    snapshot = Snapshot(model, options.bits, hashes_maps=options.updatable or not options.kernels)
+    served, name = Served(snapshot), uuid.uuid4().hex
+    chain = Chain.at(snapshot, name, path, options.bits) if options.updatable else None
+
+    def write() -> None:
+        forms = [_traced(call, specs)] * 2 if options.kernels else _portable_forms(call, specs)
+        endpoints, variables = {}, served.variables
+        if options.updatable:
+            updater = Updater(name, snapshot, served)
+            forms = [_traced(updater.guarded(form), specs) for form in forms]
+            endpoints["update"] = _traced(updater.update, [tf.TensorSpec([], tf.string, "delta")])
+            variables = variables + updater.state
+        dense = requests.with_dense_inputs(forms[1], specs, inputs, options.limit)
+        endpoints = {"serve": forms[0], "serving_default": dense} | endpoints
+        _write(model, path, endpoints, variables, [each.rows for each in served.maps.values()])
+
+    with target.for_saving(kernels=options.kernels), served.standing_in():
+        snapshot.write_together(write)
+    if chain:
+        CHAINS[model] = chain
 
 
 def _signature_of(model: keras.layers.Layer, given: Sequence[Specs] | None) -> list[Any]:
@@ -141,19 +175,23 @@ def _specs_of(model: keras.layers.Layer, given: list[Any]) -> list[Any]:
 
 def _write(
     model: keras.layers.Layer,
-    path: str | os.PathLike[str],
-    serve: Any,
-    serving_default: Any,
+    path: str,
+    endpoints: Mapping[str, Any],
+    variables: Sequence[Any],
+    maps: Sequence[Any],
 ) -> None:
     """`ExportArchive.track(model)` would call the model once more, on ragged inputs made dense."""
     archive = keras.export.ExportArchive()
-    for name in "variables", "trainable_variables", "non_trainable_variables":
-        archive.add_variable_collection(name, list(getattr(model, name, ())))
-    for resource in _resources_of(model):
+    archive.add_variable_collection("variables", list(variables))
+    for name, trains in ("trainable_variables", True), ("non_trainable_variables", False):
+        archive.add_variable_collection(
+            name, [each for each in variables if each.trainable == trains]
+        )
+    for resource in *_resources_of(model), *maps:
         archive.track(resource)
-    archive.add_endpoint("serve", serve)
-    archive.add_endpoint("serving_default", serving_default)
-    with staged(os.fspath(path)) as folder:
+    for name, function in endpoints.items():
+        archive.add_endpoint(name, function)
+    with staged(path) as folder:
         archive.write_out(folder, verbose=False)
 
 

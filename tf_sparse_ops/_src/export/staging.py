@@ -61,3 +61,20 @@ def _move_parts(staging: str, target: str) -> None:
     for part in *_OTHER_PARTS, _GRAPH:
         if files.exists(new := files.join(staging, part)):
             files.rename(new, files.join(target, part))
+
+
+def write_whole(path: str, content: bytes) -> None:
+    """The unfinished file lies one folder up if it can, so that no reader of its own lists it."""
+    folder = os.path.dirname(path) or "."  # noqa: PTH120
+    tf.io.gfile.makedirs(folder)
+    parent = Path(folder).resolve().parent
+    is_near = "://" not in path and os.access(parent, os.W_OK) and not Path(folder).is_mount()
+    unfinished = tf.io.gfile.join(
+        str(parent) if is_near else folder, f".unfinished-{uuid.uuid4().hex}"
+    )
+    try:
+        tf.io.write_file(unfinished, content)
+        tf.io.gfile.rename(unfinished, path, overwrite=True)
+    finally:
+        if tf.io.gfile.exists(unfinished):
+            tf.io.gfile.remove(unfinished)

@@ -21,3 +21,16 @@ class Step(NamedTuple):
     """With `key`, an int64 that picks the random words which round a half type."""
     stream_offsets: Sequence[int] = (0,)
     """Added to `stream`, one for each variable."""
+
+
+FRESH_VALUE_SEED = 4
+
+
+class Renewal(NamedTuple):
+    """Rows of a variable that get new values, as in cc/core/fresh_rows.h."""
+
+    variable: tf.Variable
+    first_row: int
+    fresh: tf.Tensor
+    """`[n, 2]`: a row of the table, or -1, and the key of its values."""
+    sample: tf.Tensor

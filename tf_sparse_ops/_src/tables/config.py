@@ -28,7 +28,7 @@ class Table:
     100000
 
     Args:
-        rows: The number of rows. For a dynamic table, the most ids that it can hold.
+        rows: The number of rows. A dynamic table starts with so many, and grows as ids arrive.
         dim: The width of a row.
         ids: How an id finds its row. With `"index"`, id `i` is row `i`. With `"hash"`, any integer
             or string is hashed to a row, which others may share. With `"dynamic"`, any integer or
@@ -37,6 +37,9 @@ class Table:
         admit_after: How often a dynamic table must see an id before it gives it a row.
         shared_rows: Further rows of a dynamic table, which the ids that have no row share by
             their hash. With none, such an id adds nothing.
+        max_rows: The most ids that a dynamic table may hold. By default there is no limit.
+        when_full: Whether a new id then takes the row that was read longest ago (`"replace"`), or
+            gets none (`"keep"`).
         initializer: As `embeddings_initializer` in `keras.layers.Embedding`.
         dtype: The float type of the rows. By default the layer's `variable_dtype`.
         trainable: Whether training changes the rows, and a dynamic table's ids.
@@ -50,6 +53,8 @@ class Table:
     unknown: str = "error"
     admit_after: int = 1
     shared_rows: int = 0
+    max_rows: int | None = None
+    when_full: str = "replace"
     initializer: Initializer = "uniform"
     dtype: DTypeLike | None = None
     trainable: bool = True
@@ -67,16 +72,25 @@ class Table:
             unknown=arguments.choice("unknown", self.unknown, ("error", "skip")),
             admit_after=arguments.integer("admit_after", self.admit_after, 1, _MAX_ADMIT_AFTER),
             shared_rows=arguments.integer("shared_rows", self.shared_rows),
+            when_full=arguments.choice("when_full", self.when_full, ("replace", "keep")),
             trainable=bool(self.trainable),
             num_shards=arguments.integer("num_shards", self.num_shards, 1, min(rows, 2**16)),
         )
         if ids != "dynamic" and (self.admit_after > 1 or self.shared_rows):
             raise ValueError(f'`admit_after` and `shared_rows` need `ids="dynamic"`, not {ids!r}')
+        if self.max_rows is not None:
+            if ids != "dynamic":
+                raise ValueError(f'`max_rows` needs `ids="dynamic"`, not {ids!r}')
+            _settle(self, max_rows=arguments.integer("max_rows", self.max_rows, rows, most_rows))
         if self.dtype is not None:
             arguments.check_dtype("dtype", tf.as_dtype(self.dtype), arguments.FLOAT_TYPES)
             _settle(self, dtype=tf.as_dtype(self.dtype).name)
         if isinstance(self.initializer, str):
             keras.initializers.get(self.initializer)
+
+    def _is_live(self) -> bool:
+        """Whether it may grow, or give a row to another id."""
+        return self.ids == "dynamic" and (self.max_rows, self.when_full) != (self.rows, "keep")
 
     def _may_lack_a_row(self) -> bool:
         return self.unknown == "skip" or (self.ids == "dynamic" and not self.shared_rows)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from tf_sparse_ops._src import target
 from tf_sparse_ops._src.compat.variables import local_copy, watched_handle
 from tf_sparse_ops._src.stock.segments import as_matrix
 from tf_sparse_ops._src.tables.native import bags as native_bags
@@ -49,6 +50,7 @@ def lookup_features(call: Features, tables: Sequence[Reader], dtype: tf.DType) -
 
 def placeholder_results(call: Features, dtype: tf.DType) -> Results:
     """For a trace that is made for its shapes alone, when the tables may not exist yet."""
+    call = call._replace(tables=[table._replace(grows=False) for table in call.tables])
     handles = [tf.compat.v1.placeholder(tf.resource, [])] * sum(t.shards for t in call.tables)
     return Results(*native.lookup_features(call, handles, dtype, dtype))
 
@@ -59,7 +61,9 @@ def checks_of(call: Features) -> list[tf.Tensor | tf.Operation]:
 
 
 def _batch_sizes_of(call: Features) -> Features:
-    return call._replace(tables=[table._replace(ids="index_or_skip") for table in call.tables])
+    return call._replace(
+        tables=[table._replace(ids="index_or_skip", grows=False) for table in call.tables]
+    )
 
 
 def _kind(table: Reader) -> Hashable:
@@ -79,6 +83,9 @@ def _together(call: Features, tables: Sequence[Reader], dtype: tf.DType) -> Resu
 
 
 def _one_by_one(call: Features, tables: Sequence[Reader], dtype: tf.DType) -> Results:
+    if target.current().has_kernels and any(spec.grows for spec in call.tables):
+        with tf.control_dependencies([f.ids for f in call.features]):
+            call = call._replace(sizes=tf.stack([table.shape()[0] for table in tables]))
     results, lookups = Results([], []), choose(native.feature_rows, portable.feature_rows)(call)
     for f, lookup in zip(call.features, lookups, strict=True):
         # An error from a stock op names its node, and so the feature.

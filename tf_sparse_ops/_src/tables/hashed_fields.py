@@ -6,10 +6,10 @@ from typing import Any
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src.stock.hashing import seed_key
 from tf_sparse_ops._src.stock.words import GOLDEN_RATIO
 from tf_sparse_ops._src.tables.bags import as_bags, as_ids, as_padding, checked_splits
 from tf_sparse_ops._src.tables.hashed_bag import as_int64, hashed_embedding_bag
-from tf_sparse_ops._src.tables.portable.hashing import seed_key
 from tf_sparse_ops._src.types import TableLike, TensorLike
 
 

@@ -1,5 +1,6 @@
 """What both forms of a lookup take. The ops' docs in cc/ops say more."""
 
+import enum
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, Self
 
@@ -81,6 +82,8 @@ class Packing(NamedTuple):
 # These are part of what a saved map means, as in cc/core/id_map.h.
 INDEX_SLOTS_PER_ROW = 2
 COUNTERS_PER_ID = 6
+COUNTERS_FOR_A_WAITING_ID = 11
+OWNER_SEED = 5
 SLOT_SEED, COUNTER_SEED, SHARED_ROW_SEED = 1, 2, 3
 
 
@@ -93,6 +96,8 @@ class TableSpec(NamedTuple):
     seed: int
     bits: int = 0
     """Unless this is 0 the table is packed, and then so are all of the call."""
+    grows: bool = False
+    """Whether its last shard may have any number of rows."""
 
 
 class FeatureIds(NamedTuple):
@@ -107,6 +112,8 @@ class FeatureIds(NamedTuple):
     padding_id: int | None
     keep_places: bool = False
     """Whether an id that has no row takes one of the `max_length` places."""
+    repeats: tf.Tensor | None = None
+    """How often a dynamic table counts each id, if not once."""
 
     def bag_shape(self) -> tf.Tensor:
         """The shape of the feature's result, less the last axis."""
@@ -135,6 +142,8 @@ class Features(NamedTuple):
     features: Sequence[FeatureIds]
     tables: Sequence[TableSpec]
     concat: bool
+    sizes: tf.Tensor | None = None
+    """If a table grows, the rows that each has, for the ops that read no table."""
 
     def of_tables(self, places: Sequence[int]) -> Self:
         """The part of the call that reads these tables, with a result for each feature."""
@@ -157,13 +166,52 @@ def plain_lookup(
     return Lookup(rows, [tf.constant(-1, tf.int64)], starts, factors, combiner, dim, "none", 0)
 
 
+class Clock(enum.IntEnum):
+    """The places in a map's `clock`, which cc/core/id_map.h describes."""
+
+    CALLS = 0
+    FIRST_FREE = enum.auto()
+    HAS_REFUSED = enum.auto()
+    SIZE = enum.auto()
+    EVICTED = enum.auto()
+    TURNED_AWAY = enum.auto()
+    FIRST_ROWS = enum.auto()
+    SEED = enum.auto()
+    TRAINER = enum.auto()
+    OLDER_COUNTERS = enum.auto()
+    WAITED = enum.auto()
+    QUEUE_STAMP = enum.auto()
+    QUEUE_SIZE = enum.auto()
+    QUEUE_NEXT = enum.auto()
+    NUM_FRESH = enum.auto()
+
+
 class IdMap(NamedTuple):
+    name: str
     owners: tf.Variable
     """`[rows, 2]`: each row's id, and one more than the call that last read it, or 0 if free."""
     slots: tf.Variable
     """The index: one more than a row, or 0."""
     clock: tf.Variable
-    """The training calls so far, a row below which none is free, and whether an id was refused."""
     counters: tf.Variable | None
     admit_after: int
     shared_rows: int
+    first_shared: int
+    """In the table. The rows that came by growth lie after the shared ones."""
+    max_rows: int
+    replaces: bool
+
+
+class Plan(NamedTuple):
+    """For each map of an admission."""
+
+    capacities: Sequence[int] | tf.Tensor
+    limits: Sequence[int] | tf.Tensor
+    """The most ids that it may hold."""
+
+
+class Admitted(NamedTuple):
+    rows: list[tf.Tensor]
+    """For each feature, the table's row of each id, or -1."""
+    fresh: list[tf.Tensor]
+    """For each map, `[n, 2]`: the rows that it gave, or -1, and the keys of their values."""

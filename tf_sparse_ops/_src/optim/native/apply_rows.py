@@ -43,6 +43,7 @@ def _arguments(
         "counter": _words(0, step.stream),
         "streams": [step.stream_offsets[i] for i in places],
         "rule": step.rule,
+        "may_grow": any(states[i][0].shape[:1].num_elements() is None for i in places),
         "skip_zero_rows": step.skip_zero_rows,
     }
 

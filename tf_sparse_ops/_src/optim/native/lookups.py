@@ -14,16 +14,18 @@ from tf_sparse_ops._src import fast_paths
 from tf_sparse_ops._src.gradients import Gradient
 from tf_sparse_ops._src.row_pieces import shard_spans
 
-_INPUTS = "grads", "max_indices", "ids", "row_splits", "per_id_weights"
+_INPUTS = "grads", "max_indices", "ids", "row_splits", "per_id_weights", "sizes"
 _TABLE_SIZES = "table_rows", "table_dims", "table_shards"
-_INFERRED = {"Tids", "Tsplits", "Tweights", "Tvectors", "num_vectors", "num_max"}
+_INFERRED = {"Tids", "Tsplits", "Tweights", "Tvectors", "num_vectors", "num_max", "num_sizes"}
 
 
 def of_collections(
     variables: Sequence[tf.Variable], grads: Sequence[Gradient]
 ) -> Iterator[tuple[list[int], dict[str, Any]]]:
     """For each collection, the places of its gradients, and what `Tso>StepFeatures` needs."""
-    if tf.executing_eagerly() or tf.distribute.has_strategy() or not fast_paths.is_on("fused_step"):
+    strategy = tf.distribute.get_strategy()
+    is_local = not tf.distribute.has_strategy() or hasattr(strategy.extended, "workers")
+    if tf.executing_eagerly() or not is_local or not fast_paths.is_on("fused_step"):
         return
     by_shard: dict[tf.Operation, dict[int, int]] = {}
     for place, grad in enumerate(grads):
@@ -34,7 +36,10 @@ def of_collections(
         for rows, dim, count in zip(*map(op.get_attr, _TABLE_SIZES), strict=True):
             own = [place_of.get(next(shards), -1) for _ in range(count)]
             shapes = [[len(span), dim] for span in shard_spans(rows, count)]
-            frozen.append(-1 in own or [variables[i].shape for i in own] != shapes)
+            fit = (
+                variables[i].shape.is_compatible_with(s) for i, s in zip(own, shapes, strict=True)
+            )
+            frozen.append(-1 in own or not all(fit))
             places += [] if frozen[-1] else own
         if places:
             yield places, _arguments_of(op) | {"table_frozen": frozen}
@@ -55,6 +60,7 @@ def _is_untouched(grad: Gradient) -> bool:
 def _arguments_of(op: tf.Operation) -> dict[str, Any]:
     counts = [op.get_attr(name) for name in ("num_vectors", "num_max")]
     counts += [len(op.get_attr(name)) for name in ("Tids", "Tsplits", "Tweights")]
+    counts.append(op.get_attr("num_sizes"))
     given = iter(op.inputs)
     inputs = {
         name: list(itertools.islice(given, n)) for name, n in zip(_INPUTS, counts, strict=True)

@@ -8,6 +8,8 @@ import tensorflow as tf
 from tf_sparse_ops._src.compat.variables import local_copy
 from tf_sparse_ops._src.limits import MAX_TABLE_ROWS
 
+_ROWS_OF_A_GROWING_TABLE = 1 << 24
+
 
 def of(
     strategy: tf.distribute.Strategy,
@@ -21,15 +23,11 @@ def of(
     for grad, variable in grads_and_vars:
         local, device = strategy.experimental_local_results(grad)[0], local_copy(variable).device
         place = len(batches)
-        if (
-            may_join
-            and device
-            and isinstance(local, tf.IndexedSlices)
-            and variable.shape[:1].is_fully_defined()
-        ):
+        if may_join and device and isinstance(local, tf.IndexedSlices) and variable.shape.rank:
             kind = device, variable.dtype, local.dtype, decays(variable)
             earlier, rows = open_batches.get(kind, (place, 0))
-            own_rows = variable.shape[:1].num_elements()
+            # A table that grows is taken to stay below this. If not, the kernel says so.
+            own_rows = variable.shape[0] or _ROWS_OF_A_GROWING_TABLE
             fits = rows + own_rows <= MAX_TABLE_ROWS
             place, _ = open_batches[kind] = (
                 (earlier, rows + own_rows) if fits else (place, own_rows)

@@ -5,11 +5,18 @@ from collections.abc import Iterable, Sequence
 import keras
 import tensorflow as tf
 
+from tf_sparse_ops._src.compat.optimizers import StagedOptimizer, trained_by
 from tf_sparse_ops._src.optim.optimizers.table_state import Slot, innermost, row_slots
+from tf_sparse_ops._src.table_records import Shard
 
 
 def slots_in(optimizers: Iterable[keras.Optimizer], table: keras.Variable) -> list[Slot]:
     parts = {part for optimizer in optimizers for part in innermost(optimizer)}
+    for part in parts:
+        if isinstance(part, StagedOptimizer) and isinstance(table, Shard):
+            part._follow_tables(
+                [w for w in trained_by(part) if getattr(w, "table", 0) is table.table]
+            )
     return [slot for part in parts for slot in row_slots(part, table)]
 
 

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import formats, stores
-from tf_sparse_ops._src.compat.optimizers import trained_by
+from tf_sparse_ops._src.compat.optimizers import OptimizerOfTables, trained_by
 from tf_sparse_ops._src.gradients import Gradient, values_of
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.optim.optimizers.table_state import become
@@ -18,7 +18,7 @@ SCALING_VARIABLES = 4
 
 
 @serializable
-class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
+class LossScaleOptimizer(OptimizerOfTables, keras.optimizers.LossScaleOptimizer):
     """Keras's `LossScaleOptimizer`, checking only the rows of a sparse gradient for overflow.
 
     Keras's own gives the same results, but fills a table-sized mask at every step. Under

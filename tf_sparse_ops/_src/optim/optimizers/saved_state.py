@@ -15,6 +15,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from tf_sparse_ops._src import formats, row_pieces, stores, table_records
+from tf_sparse_ops._src.arguments import unwrap
 from tf_sparse_ops._src.compat.optimizers import StagedOptimizer, trained_by
 from tf_sparse_ops._src.optim.optimizers.fresh_rows import restart_rows, slots_in
 from tf_sparse_ops._src.optim.optimizers.table_state import variables_as_saved
@@ -75,14 +76,14 @@ def load_by_role(optimizer: StagedOptimizer, layout: Layout, entries: Mapping[st
         average = optimizer._named_slots(weight).get("average")
         was_set = getattr(weight, "table", None) in were_set
         if average is not None and (id(average) not in loaded or was_set):
-            average.assign(widen(keras.ops.convert_to_tensor(weight)))
+            average.value.assign(widen(tf.convert_to_tensor(unwrap(weight))))
     for table, shards in table_records.shards_by_table(trained).items():
         if tags[table] in changes:
             _restart(optimizer, shards, np.array(changes[tags[table]].evicted_rows, np.int64))
 
 
 def _restart(optimizer: keras.Optimizer, shards: Sequence[Any], rows: npt.NDArray[Any]) -> None:
-    for shard, span in zip(shards, row_pieces.spans_of(shards), strict=True):
+    for shard, span in zip(shards, row_pieces.own_spans(shards), strict=True):
         if len(own := rows[(rows >= span.start) & (rows < span.stop)] - span.start):
             fresh = tf.IndexedSlices(shard.value.sparse_read(own), tf.constant(own))
             restart_rows(slots_in([optimizer], shard), fresh)
@@ -103,6 +104,17 @@ class WaitingState:
     def layout(self) -> Layout:
         return self._loaded_layout | {"changes": list(map(dataclasses.asdict, self._changes))}
 
+    def arrays_to_save(self) -> dict[str, Any]:
+        """Without the state of the ids that have left, which may have asked to be forgotten."""
+        evicted = {f"table {each.tag}": np.array(each.evicted_rows, int) for each in self._changes}
+        first_rows: collections.Counter[tuple[str, str]] = collections.Counter()
+        for place, (owner, name) in enumerate(self._loaded_layout["roles"]):
+            if owner in evicted and (array := self.arrays.get(str(place))) is not None:
+                rows = evicted[owner] - first_rows[owner, name]
+                array[rows[(rows >= 0) & (rows < len(array))]] = 0
+                first_rows[owner, name] += len(array)
+        return self.arrays
+
     def load_into(self, optimizer: StagedOptimizer) -> None:
         load_by_role(optimizer, self.layout(), self.arrays)
         for table in table_records.shards_by_table(trained_by(optimizer)):
@@ -112,7 +124,7 @@ class WaitingState:
 def load_by_position(optimizer: keras.Optimizer, arrays: Sequence[Any]) -> bool:
     """False, with nothing written, if the arrays do not fit."""
     variables = variables_as_saved(optimizer, resharded_tables(trained_by(optimizer)))
-    if [tuple(each.shape) for each in variables] != [each.shape for each in arrays]:
+    if [each.shape for each in variables] != [each.shape for each in arrays]:
         return False
     for variable, array in zip(variables, arrays, strict=True):
         variable.assign(array)
@@ -124,7 +136,9 @@ def resharded_tables(weights: Sequence[Any]) -> dict[table_records.TableRecord, 
     return {
         table: table.loaded.sizes
         for table, shards in table_records.shards_by_table(weights).items()
-        if table.loaded and table.loaded.sizes and table.loaded.sizes != row_pieces.sizes_of(shards)
+        if table.loaded
+        and table.loaded.sizes
+        and not row_pieces.are_alike(shards, table.loaded.sizes)
     }
 
 

@@ -21,12 +21,14 @@ from tf_sparse_ops._src.compat.optimizers import (
 )
 from tf_sparse_ops._src.compat.variables import local_copy
 from tf_sparse_ops._src.gradients import Gradient, values_of, with_values
+from tf_sparse_ops._src.optim.fresh_rows import follow_tables
 from tf_sparse_ops._src.optim.gradient_forms import divisible, widened, with_repeats_summed
 from tf_sparse_ops._src.optim.native import apply_rows as native
 from tf_sparse_ops._src.optim.optimizers import (
     batches,
     decay_exclusions,
     loss_scale,
+    on_workers,
     saved_state,
     slots,
 )
@@ -36,9 +38,11 @@ from tf_sparse_ops._src.optim.optimizers.decay_exclusions import EXCLUSIONS_KEY
 from tf_sparse_ops._src.optim.optimizers.table_state import become, blank_copy
 from tf_sparse_ops._src.optim.portable import apply_rows as portable
 from tf_sparse_ops._src.optim.specs import Step
-from tf_sparse_ops._src.replicas import summed_over_replicas
+from tf_sparse_ops._src.replicas import once_for_all_replicas, summed_over_replicas
+from tf_sparse_ops._src.row_variable import RowVariable
 from tf_sparse_ops._src.target import choose
 from tf_sparse_ops._src.tensors import as_float64, is_half, widen
+from tf_sparse_ops._src.worker_step import current_step
 
 _ON_OUTPUT = "`activity_regularizer` on the layer"
 # Added to a step's stream, so that its other writes round independently of it.
@@ -54,6 +58,8 @@ class _Notes:
     tables: set[int] = dataclasses.field(default_factory=set)
     warned_of: set[str] = dataclasses.field(default_factory=set)
     loaded_exclusions: decay_exclusions.Exclusions = dataclasses.field(default_factory=dict)
+    stepped: Sequence[Any] = ()
+    """The weights of the present step, which Keras does not pass to all of its stages."""
     first_rate: float | None = None
     is_from_config: bool = False
     waiting: saved_state.WaitingState | None = None
@@ -104,7 +110,10 @@ class SparseOptimizer(StagedOptimizer):
         table_records.note_optimizer(self, variables)
         if self.use_ema and any(map(is_half, variables)):
             swap_averages_through(self, SwappingStrategy(self._strategy))
-        with tf.init_scope():  # Entered later, it would forget the device of a slot's weight.
+        for table in table_records.shards_by_table(variables):
+            table.note_trainer(table_records.Trainer.FOLLOWS)
+        # Entered later, the first would forget the device of a slot's weight.
+        with tf.init_scope(), on_workers.in_scope_of(self._strategy):
             self._add_state(variables)
             # `compile` does not build an optimizer, so `load_weights` often comes first.
             if self._notes.waiting:
@@ -125,18 +134,25 @@ class SparseOptimizer(StagedOptimizer):
         self, weight: Any, name: str, shape: tuple[int, ...], dtype: Any, initializer: Any
     ) -> keras.Variable:
         path = getattr(weight, "path", weight.name).replace("/", "_").replace(":", "_")
-        options = {"shape": shape, "dtype": dtype, "name": f"{path}_{name}"}
-        initializer = slots.lean(keras.initializers.get(initializer))
+        options: dict[str, Any] = {"shape": shape, "dtype": dtype, "name": f"{path}_{name}"}
+        initializer = keras.initializers.get(initializer)
+        kind: Any = None
+        if isinstance(weight, table_records.Shard):
+            kind, start = RowVariable, slots.start_of(name, initializer)
+            options |= {"shape": (weight.own_rows(), *shape[1:]), "start": start}
+            options |= {"grows": weight.grows, "spread": weight.spread}
+        if self._had_half_slots and is_half(weight) and name != "row_sums":
+            kind = partial(slots.OnceHalfSlot, half_type=tf.as_dtype(weight.dtype))
         # One kernel steps both, so they must be on the same device.
         with tf.init_scope(), self._strategy.extended.colocate_vars_with(arguments.unwrap(weight)):
-            if self._had_half_slots and is_half(weight) and name != "row_sums":
-                half_type = tf.as_dtype(weight.dtype)
-                slot = slots.OnceHalfSlot(
-                    initializer, trainable=False, half_type=half_type, **options
-                )
-                add_to_variables(self, slot)
+            if kind is None:
+                slot = self.add_variable(initializer=slots.lean(initializer), **options)
             else:
-                slot = self.add_variable(initializer=initializer, **options)
+                with keras.name_scope(self.name, caller=self):
+                    slot = kind(slots.lean(initializer), trainable=False, **options)
+                add_to_variables(self, slot)
+        if isinstance(weight, table_records.Shard):
+            slot.first_shape = weight.first_shape[:1].concatenate(shape[1:])
         self._notes.slots.setdefault(id(weight), {})[name] = slot
         return slot
 
@@ -145,6 +161,10 @@ class SparseOptimizer(StagedOptimizer):
 
     def _named_slots(self, weight: Any) -> dict[str, keras.Variable]:
         return self._notes.slots.get(id(weight), {})
+
+    def _follow_tables(self, weights: Sequence[Any]) -> None:
+        """Only then do the slots have the rows that those tables have gained or reused."""
+        follow_tables(weights, lambda shard: self._named_slots(shard).values())
 
     def _forget_weights(self) -> None:
         """For when a table has been packed, which ends its training."""
@@ -171,8 +191,9 @@ class SparseOptimizer(StagedOptimizer):
     def save_own_variables(self, store: Any) -> None:
         own = {"rule": list(self._slot_names()), "first_rate": self._notes.first_rate}
         waiting = self._notes.waiting
+        self._follow_tables(trained_by(self))
         super().save_own_variables(store)
-        for key, array in waiting.arrays.items() if waiting else ():
+        for key, array in waiting.arrays_to_save().items() if waiting else ():
             store[key] = array
         layout = waiting.layout() if waiting else saved_state.layout_of(self)
         saved_state.save_layout(layout | own, store)
@@ -205,7 +226,7 @@ class SparseOptimizer(StagedOptimizer):
             entries = {key: entries[key] for key in entries if kinds[key] != "learning_rate"}
         saved_state.load_by_role(self, layout, entries)
         waiting = (key for key in entries if kinds[key] not in ("iteration", "learning_rate"))
-        if arrays := {key: np.asarray(entries[key]) for key in waiting}:
+        if arrays := {key: np.array(entries[key]) for key in waiting}:
             self._notes.waiting = saved_state.WaitingState(layout, arrays)
 
     # The stages of a step, in order
@@ -213,9 +234,28 @@ class SparseOptimizer(StagedOptimizer):
     def apply(
         self, grads: Sequence[Gradient | None], trainable_variables: Sequence[Any] | None = None
     ) -> None:
-        if self.loss_scale_factor is not None:
-            grads = [None if grad is None else divisible(grad) for grad in grads]
-        super().apply(grads, trainable_variables)
+        variables = trained_by(self) if trainable_variables is None else list(trainable_variables)
+        with on_workers.summed_first(grads, variables) as summed:
+            if self.loss_scale_factor is not None:
+                summed = [None if grad is None else divisible(grad) for grad in summed]
+            super().apply(summed, None if trainable_variables is None else variables)
+
+    def finalize_variable_values(self, var_list: Sequence[Any]) -> None:
+        """`fit` ends with this."""
+        for table in table_records.shards_by_table(var_list):
+            if table.live is not None and tf.executing_eagerly():
+                table.live.raise_what_xla_could_not()
+        if self.built and self.use_ema:
+            self._follow_tables(trained_by(self))
+        super().finalize_variable_values(var_list)
+
+    def _before_a_step(self, variables: Sequence[Any]) -> None:
+        self._notes.stepped = variables
+        tables = table_records.shards_by_table(trained_by(self))
+        for table in tables:
+            table.note_trainer(table_records.Trainer.FOLLOWS)
+        if any(table.live is not None for table in tables):
+            once_for_all_replicas(lambda: self._follow_tables(trained_by(self)))
 
     def _received(self, grad: Gradient, variable: Any) -> Gradient:
         index, is_sparse = index_in(self, variable), isinstance(grad, tf.IndexedSlices)
@@ -239,7 +279,11 @@ class SparseOptimizer(StagedOptimizer):
         given = [values_of(grad) for grad in grads]
         # A global norm needs one type.
         common = tf.float64 if any(values.dtype == tf.float64 for values in given) else tf.float32
-        clipped = self._clipped_by_keras([tf.cast(values, common) for values in given])
+        clipped: Sequence[tf.Tensor] = [tf.cast(values, common) for values in given]
+        if (step := current_step()) and (self.clipnorm or self.global_clipnorm):
+            clipped = on_workers.clipped_by_norm(self, step.workers, clipped, self._notes.stepped)
+        else:
+            clipped = self._clipped_by_keras(clipped)
         return list(map(with_values, grads, clipped))
 
     def _summed_over_replicas(self, grads: Sequence[Gradient]) -> list[Gradient]:

@@ -22,7 +22,12 @@ from tf_sparse_ops._src.compat.optimizers import (
 from tf_sparse_ops._src.gradients import Gradient
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.optim.gradient_forms import with_repeats_summed
-from tf_sparse_ops._src.optim.optimizers import decay_exclusions, loss_scale, saved_state
+from tf_sparse_ops._src.optim.optimizers import (
+    decay_exclusions,
+    loss_scale,
+    on_workers,
+    saved_state,
+)
 from tf_sparse_ops._src.optim.optimizers.average_swap import SwappingStrategy
 from tf_sparse_ops._src.optim.optimizers.counting import count_every_step
 from tf_sparse_ops._src.optim.optimizers.decay_exclusions import EXCLUSIONS_KEY
@@ -124,6 +129,11 @@ class Split(OptimizerOfParts):
         self._check_one_scale()
         if grads and all(grad is None for grad in grads):
             raise ValueError("No gradients provided for any variable.")
+        with on_workers.summed_first(grads, variables) as summed:
+            self._apply_shares(summed, variables)
+        self.iterations.assign_add(1)
+
+    def _apply_shares(self, grads: Sequence[Gradient | None], variables: Sequence[Any]) -> None:
         try:
             shares = self._shares(variables, list(zip(grads, variables, strict=True)))
         except KeyError:
@@ -140,8 +150,7 @@ class Split(OptimizerOfParts):
                 optimizer.apply_gradients(share if _is_ours(optimizer) else list(summed))
             elif share:
                 names = [getattr(variable, "path", variable.name) for _, variable in share]
-                warnings.warn(f"Gradients do not exist for variables {names}.", stacklevel=2)
-        self.iterations.assign_add(1)
+                warnings.warn(f"Gradients do not exist for variables {names}.", stacklevel=3)
 
     def _refuse_half_tables(self, tables: Iterable[Any]) -> None:
         halves = [table.path for table in tables if is_half(table)]

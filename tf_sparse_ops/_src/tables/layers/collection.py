@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, Unpack
 from urllib.parse import quote, unquote
@@ -15,6 +15,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments, stores, target
+from tf_sparse_ops._src.compat import call_stack
 from tf_sparse_ops._src.compat.layers import set_keras_mask
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.tables import config as configs
@@ -23,6 +24,7 @@ from tf_sparse_ops._src.tables.features import Results, lookup_features, placeho
 from tf_sparse_ops._src.tables.layers import inputs as reading
 from tf_sparse_ops._src.tables.layers.concat_order import ORDER_KEY, ConcatOrder
 from tf_sparse_ops._src.tables.layers.dynamic import with_rows
+from tf_sparse_ops._src.tables.layers.exchange import look_up_on_workers
 from tf_sparse_ops._src.tables.layers.id_kinds import kind_of, unmatched_padding
 from tf_sparse_ops._src.tables.layers.masks import MaskOf
 from tf_sparse_ops._src.tables.layers.table_layer import TableLayer
@@ -30,9 +32,12 @@ from tf_sparse_ops._src.tables.specs import Features, TableSpec
 from tf_sparse_ops._src.tables.storage import interrupts
 from tf_sparse_ops._src.tables.storage.id_map import StoredMap
 from tf_sparse_ops._src.tables.storage.initial_rows import for_shard, own_copy
+from tf_sparse_ops._src.tables.storage.parts import WHOLE
 from tf_sparse_ops._src.tables.storage.rows import Layout
+from tf_sparse_ops._src.tables.storage.spread import SpreadMap, SpreadTable
 from tf_sparse_ops._src.tables.storage.table import StoredTable
 from tf_sparse_ops._src.types import BagsLike, LayerOptions, Shape, TensorLike
+from tf_sparse_ops._src.workers import current_workers
 
 
 @dataclasses.dataclass
@@ -100,19 +105,32 @@ class EmbeddingCollection(TableLayer):
         tables = {}
         # An optimizer's state is saved in the order of the weights, so that goes by name too.
         for name, config in sorted(self._described.tables.items()):
-            rows, initializer = config.rows + config.shared_rows, own_copy(config.initializer)
-            layout = Layout(
-                rows,
-                config.dim,
-                config.num_shards,
-                tf.as_dtype(config.dtype or self.variable_dtype),
-                partial(for_shard, initializer, rows=rows),
-                config.trainable,
-            )
-            make_map = partial(StoredMap, name, config) if config.ids == "dynamic" else None
             with keras.name_scope(_scope_name(name)):
-                tables[name] = StoredTable(f"table {name!r}", layout, bits, make_map)
+                tables[name] = self._make_table(name, config, bits)
         return tables
+
+    def _make_table(self, name: str, config: Table, bits: int) -> StoredTable:
+        rows, initializer = config.rows + config.shared_rows, own_copy(config.initializer)
+        layout = Layout(
+            rows,
+            config.dim,
+            config.num_shards,
+            tf.as_dtype(config.dtype or self.variable_dtype),
+            partial(for_shard, initializer, rows=rows),
+            config.trainable,
+            grows=config._is_live(),
+        )
+        make_map: Callable[[], StoredMap]
+        make_map = partial(StoredMap, name, config, WHOLE.map_size(config), initializer)
+        is_dynamic = config.ids == "dynamic"
+        if workers := current_workers():
+            spread = SpreadTable(config, workers)
+            own_initializer = spread.own_initializer(initializer)
+            layout = dataclasses.replace(
+                layout, initializer_of=lambda _: own_initializer, grows=is_dynamic, spread=spread
+            )
+            make_map = partial(SpreadMap, name, spread, initializer)
+        return StoredTable(f"table {name!r}", layout, bits, make_map if is_dynamic else None)
 
     def _scope_of(self, name: str) -> keras.name_scope:
         return keras.name_scope(_scope_name(name), override_parent=self.path)
@@ -122,8 +140,8 @@ class EmbeddingCollection(TableLayer):
         config, table = self._described.tables[name], self._state.tables[name]
         index = "index_or_skip" if config.unknown == "skip" else "index"
         seed = arguments.hashed_id("seed", configs.seed_of(name))
-        shape = table.layout.rows, config.dim, len(table.rows.variables)
-        return TableSpec(*shape, "hash" if config.ids == "hash" else index, seed, table.rows.bits)
+        ids = "hash" if config.ids == "hash" else index
+        return table.own_spec()._replace(rows=table.layout.rows, ids=ids, seed=seed)
 
     def call(
         self,
@@ -154,9 +172,8 @@ class EmbeddingCollection(TableLayer):
             results = placeholder_results(call, dtype)
         else:
             with self._state.kinds.meeting(labels):
-                call = with_rows(call, tables, read, training)
-                readers = [tables[name].rows.reader() for name in read]
-                results = lookup_features(call, readers, dtype)
+                look_up = look_up_on_workers if tables[read[0]].workers else _look_up_here
+                results = look_up(call, tables, read, training, dtype)
         return results.vectors[0] if self.concat else self._by_feature(given, results)
 
     def _by_feature(self, given: list[reading.Input], results: Results) -> dict[str, Any]:
@@ -265,7 +282,44 @@ class EmbeddingCollection(TableLayer):
         Returns:
             int64 ids. A string is there as `tf.strings.to_hash_bucket_fast(id, 2**63 - 1)`.
         """
-        return self._stored(name).map.owned_rows()[1]
+        return self._stored(name).vocabulary()
+
+    def stats(self, name: str) -> dict[str, int]:
+        """Says how full a dynamic table is, and what it has done so far.
+
+        >>> embed = tso.layers.EmbeddingCollection({"user": tso.Table(2, 4, ids="dynamic")})
+        >>> _ = embed({"user": tf.constant([7, 8, 9])}, training=True)
+        >>> embed.stats("user")
+        {'size': 3, 'capacity': 3, 'admitted': 3, 'evicted': 0, 'turned_away': 0}
+
+        Args:
+            name: The table's name.
+
+        Returns:
+            `size`, the ids that have a row, and `capacity`, those that fit before it grows. Then
+            how often an id was `admitted`, `evicted` (also if replaced or removed) and
+            `turned_away`.
+        """
+        return self._stored(name).stats()
+
+    def remove(self, name: str, ids: TensorLike, optimizer: keras.Optimizer | None = None) -> int:
+        """Frees the rows of these ids in a dynamic table, and wipes their vectors and state.
+
+        >>> embed = tso.layers.EmbeddingCollection({"user": tso.Table(9, 4, ids="dynamic")})
+        >>> _ = embed({"user": tf.constant(["ann", "bo"])}, training=True)
+        >>> embed.remove("user", ["ann", "cy"])
+        1
+
+        Args:
+            name: The table's name.
+            ids: Integers or strings. Those that have no row are ignored.
+            optimizer: As in `evict`.
+
+        Returns:
+            The number of rows freed.
+        """
+        table = self._stored(name)
+        return _free([(table, table.own_rows_of(ids))], optimizer, reset_counts=False)
 
     def evict(
         self,
@@ -295,17 +349,14 @@ class EmbeddingCollection(TableLayer):
             The number of rows freed.
         """
         unseen_for = arguments.integer("unseen_for", unseen_for, 0, 2**62)
-        if not isinstance(optimizer, keras.Optimizer | None):
-            raise TypeError(f"`optimizer` must be an optimizer, but is {optimizer!r}")
         tables = (each for each in self._built_tables().values() if each.is_dynamic and each.trains)
-        plans = [table.plan_eviction(unseen_for, optimizer, reset_counts) for table in tables]
+        return _free([(t, t.map.stale_rows(unseen_for)) for t in tables], optimizer, reset_counts)
 
-        def change_all() -> None:
-            for _, change in plans:
-                change()
-
-        interrupts.finish(change_all)
-        return sum(count for count, _ in plans)
+    def _take_kinds_of(self, old: Self, table: str) -> None:
+        """Whether this table's features have had strings or integers, as an older layer knows."""
+        labels = [f"Feature {name!r}" for name, f in self.features.items() if f.table == table]
+        known = {label: kind for label, kind in old._state.kinds.saved().items() if label in labels}
+        self._state.kinds.load(self._state.kinds.saved() | known, was_traced=self._state.was_traced)
 
     def _stored(self, name: str) -> StoredTable:
         if name not in self._described.tables:
@@ -323,7 +374,10 @@ class EmbeddingCollection(TableLayer):
 
     def _attributes_of(self, name: str, table: StoredTable) -> dict[str, keras.Variable]:
         shards = {f"{self._rows_key(name)}{i}": each for i, each in enumerate(table.rows.variables)}
-        return {f"{quote(name, safe='')}.{key}": v for key, v in (shards | table.map_parts).items()}
+        return {
+            f"{quote(name, safe='')}.{key}": v
+            for key, v in (shards | dict(table.map_parts)).items()
+        }
 
     def _variables_by_name(self) -> dict[str, keras.Variable]:
         tables = self._state.tables.items()
@@ -336,9 +390,11 @@ class EmbeddingCollection(TableLayer):
         return self._variables_by_name() | {ORDER_KEY: self._order()}
 
     def _save_tables(self, store: Any) -> None:
+        for table in self._state.tables.values():
+            table.catch_up()
         store[ORDER_KEY] = stores.from_text(self._order().serialize())
         for name, variable in self._variables_by_name().items():
-            store[name] = variable
+            store[name] = variable.numpy()
 
     def _load_tables(self, entries: dict[str, Any], tags: dict[str, list[str]]) -> None:
         """It loads all that fits, since `skip_mismatch=True` makes a warning of its error."""
@@ -387,6 +443,8 @@ class EmbeddingCollection(TableLayer):
             described.features[name] = dataclasses.replace(f, keep_places=bool(f.keep_places))
 
     def get_config(self) -> dict[str, Any]:
+        if workers := next((t.workers for t in self._state.tables.values() if t.workers), None):
+            workers.leave_a_shared_file_to_the_first(call_stack.keras_file_being_written())
         tables, features = configs.to_list(self.tables), configs.to_list(self.features)
         return super().get_config() | {"tables": tables, "features": features}
 
@@ -396,7 +454,13 @@ class EmbeddingCollection(TableLayer):
             name: dataclasses.replace(f, keep_places=bool(f.keep_places)) if f.max_length else f
             for name, f in config["features"].items()
         }
-        return config | {"features": features}
+        tables = {
+            name: dataclasses.replace(t, max_rows=t.rows, when_full="keep")
+            if t.ids == "dynamic"
+            else t
+            for name, t in config["tables"].items()
+        }
+        return config | {"features": features, "tables": tables}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -407,3 +471,35 @@ class EmbeddingCollection(TableLayer):
 
 def _scope_name(table_name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "_", table_name) or "table"
+
+
+def _look_up_here(
+    call: Features,
+    tables: Mapping[str, StoredTable],
+    read: Sequence[str],
+    training: bool | None,
+    dtype: tf.DType,
+) -> Results:
+    mapped = with_rows(call, tables, read, training)
+    # An update of an export adds rows before it adds their ids, so the rows must be read later.
+    found = [f.ids for f in mapped.features if tables[read[f.table]].served_map]
+    with tf.control_dependencies(found):
+        return lookup_features(mapped, [tables[name].rows.reader() for name in read], dtype)
+
+
+def _free(
+    rows: Sequence[tuple[StoredTable, npt.NDArray[np.int64]]],
+    optimizer: keras.Optimizer | None,
+    reset_counts: bool,
+) -> int:
+    """These rows of each table's map: all of them, or after Ctrl-C none."""
+    if not isinstance(optimizer, keras.Optimizer | None):
+        raise TypeError(f"`optimizer` must be an optimizer, but is {optimizer!r}")
+    changes = [table.plan_freeing(own, optimizer, reset_counts) for table, own in rows]
+
+    def change_all() -> None:
+        for change in changes:
+            change()
+
+    interrupts.finish(change_all)
+    return rows[0][0].summed([sum(len(own) for _, own in rows)])[0] if rows else 0

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import tensorflow as tf
 
 from tf_sparse_ops._src.compat.tracing import declare_read_only, needs_gradient
-from tf_sparse_ops._src.compat.variables import int64_shape
+from tf_sparse_ops._src.compat.variables import shape_of
 from tf_sparse_ops._src.gradients import Gradients, text_attr
 from tf_sparse_ops._src.library import raw_ops
 from tf_sparse_ops._src.replicas import never_empty
@@ -76,7 +76,7 @@ class Pool(NamedTuple):
         return cls(list(op.inputs[: op.get_attr("N") if op.type.startswith("Tso>Sharded") else 1]))
 
     def shape(self) -> tf.Tensor:
-        shapes = [int64_shape(part) for part in self.parts]
+        shapes = [shape_of(part) for part in self.parts]
         if len(shapes) == 1:
             return shapes[0]
         return tf.concat([sum(shape[:1] for shape in shapes), shapes[0][1:]], axis=0)
@@ -95,7 +95,7 @@ class Pool(NamedTuple):
 
     def gradients(self, rows: tf.Tensor, values: tf.Tensor) -> Gradients:
         """One for each part. The rows are in order, so a shard's are a slice and not a copy."""
-        shapes = [int64_shape(part) for part in self.parts]
+        shapes = [shape_of(part) for part in self.parts]
         if len(shapes) == 1:
             return [_as_gradient(rows, values, shapes[0])]
         starts = tf.cumsum([tf.constant(0, tf.int64), *(shape[0] for shape in shapes)])

@@ -4,13 +4,15 @@ The tables' gradients are one op. What is rarer, the gradient of `per_id_weights
 derivatives, is made of the plain bag's ops, a feature at a time.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tf_sparse_ops._src.compat.tracing import declare_read_only, needs_gradient
+from tf_sparse_ops._src.compat.variables import shape_of
 from tf_sparse_ops._src.gradients import Gradients
 from tf_sparse_ops._src.library import raw_ops
 from tf_sparse_ops._src.row_pieces import shard_spans
@@ -29,11 +31,14 @@ from tf_sparse_ops._src.tables.specs import (
 def lookup_features(
     call: Features, handles: Sequence[tf.Tensor], table_dtype: tf.DType, dtype: tf.DType
 ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
-    """The vectors, and the masks of the features of combiner "single"."""
+    """The vectors, and the masks of the features of combiner "single". Tables may be tensors."""
     combiners = [f.combiner for f in call.features]
-    vectors, masks, _ = raw_ops.tso_lookup_features(
-        handles,
-        T=table_dtype,
+    look_up = raw_ops.tso_lookup_fetched_features
+    if handles[0].dtype == tf.resource:
+        look_up = functools.partial(raw_ops.tso_lookup_features, T=table_dtype)
+    vectors, masks, *_ = look_up(
+        list(handles),
+        num_sizes=int(any(table.grows for table in call.tables)),
         Tvectors=dtype,
         num_vectors=1 if call.concat else len(combiners),
         num_masks=0 if call.concat else combiners.count("single"),
@@ -47,7 +52,7 @@ def lookup_features(
 def feature_rows(call: Features) -> list[Lookup]:
     """Each feature as a plain bag."""
     all_rows, all_offsets = raw_ops.tso_feature_rows(
-        num_features=len(call.features), **_arguments(call)
+        num_features=len(call.features), **_sized_arguments(call)
     )
     return [
         plain_lookup(
@@ -63,7 +68,28 @@ def feature_rows(call: Features) -> list[Lookup]:
 
 def check_features(call: Features) -> list[tf.Operation]:
     """What to wait for, to know that the features have passed their checks."""
-    return [raw_ops.tso_check_features(**_arguments(call))]
+    return [raw_ops.tso_check_features(**_sized_arguments(call))]
+
+
+class Split(NamedTuple):
+    """As the op `Tso>SplitIds` gives it."""
+
+    places: list[tf.Tensor]
+    distinct: list[tf.Tensor]
+    repeats: list[tf.Tensor]
+    counts: tf.Tensor
+    fault: tf.Tensor
+
+
+def split_ids(call: Features, by_id: Sequence[bool], workers: int) -> Split:
+    sizes = {"num_features": len(call.features), "num_tables": len(call.tables)}
+    return Split(
+        *raw_ops.tso_split_ids(by_id=by_id, workers=workers, **sizes, **_sized_arguments(call))
+    )
+
+
+def _sized_arguments(call: Features) -> dict[str, Any]:
+    return _arguments(call) | {"sizes": [] if call.sizes is None else [call.sizes]}
 
 
 def _arguments(call: Features) -> dict[str, Any]:
@@ -82,6 +108,7 @@ def _arguments(call: Features) -> dict[str, Any]:
         "ragged": [f.row_splits is not None for f in features],
         "weighted": [f.weights is not None for f in features],
         "concat": call.concat,
+        "table_grows": [table.grows for table in call.tables],
         **dict(zip(_TABLE_ATTRS, map(list, zip(*call.tables, strict=True)), strict=False)),
     }
 
@@ -89,7 +116,9 @@ def _arguments(call: Features) -> dict[str, Any]:
 _TABLE_ATTRS = "table_rows", "table_dims", "table_shards", "table_ids", "table_seeds"
 
 
-def _call_of(op: tf.Operation, first_input: int) -> Features:
+def _call_of(op: tf.Operation, first_input: int, sizes: tf.Tensor) -> Features:
+    """`sizes` counts only if the op has any."""
+
     def attr(name: str) -> list[Any]:
         return [each.decode() if isinstance(each, bytes) else each for each in op.get_attr(name)]
 
@@ -103,8 +132,10 @@ def _call_of(op: tf.Operation, first_input: int) -> Features:
     columns = attr("names"), attr("table_of"), ids, splits, weights, attr("combiners")
     keep_places = attr("keep_places") or [False] * len(ids)
     features = map(FeatureIds, *columns, attr("max_lengths"), paddings, keep_places)
-    tables = map(TableSpec, *map(attr, _TABLE_ATTRS))
-    return Features(list(features), list(tables), op.get_attr("concat"))
+    grows = itertools.chain(attr("table_grows"), itertools.repeat(False))
+    tables = map(TableSpec, *map(attr, _TABLE_ATTRS), itertools.repeat(0), grows)
+    given = sizes if op.get_attr("num_sizes") else None
+    return Features(list(features), list(tables), op.get_attr("concat"), given)
 
 
 def _shards_of(call: Features) -> list[range]:
@@ -113,8 +144,17 @@ def _shards_of(call: Features) -> list[range]:
     return [range(end - table.shards, end) for table, end in zip(call.tables, ends, strict=True)]
 
 
-def _shard_shapes(call: Features) -> list[list[int]]:
-    return [[len(span), t.dim] for t in call.tables for span in shard_spans(t.rows, t.shards)]
+def _shard_shapes(call: Features, tables: Sequence[tf.Tensor] = ()) -> list[Any]:
+    """By the time of the gradient, a table may have grown again, which only it can say."""
+    shapes: list[Any] = []
+    for number, t in enumerate(call.tables):
+        *spans, last = shard_spans(t.rows, t.shards)
+        shapes += [[len(span), t.dim] for span in (*spans, last)]
+        if t.grows and tables:
+            shapes[-1] = shape_of(tables[len(shapes) - 1], tf.int32)
+        elif t.grows and call.sizes is not None:
+            shapes[-1] = tf.stack([call.sizes[number] - last.start, t.dim])
+    return shapes
 
 
 def _by_feature(call: Features, grads: Sequence[tf.Tensor], dtype: tf.DType) -> list[tf.Tensor]:
@@ -131,10 +171,12 @@ def _by_feature(call: Features, grads: Sequence[tf.Tensor], dtype: tf.DType) -> 
 def _weights_gradients(
     op: tf.Operation, call: Features, tables: Sequence[bags.HasDots], grads: Sequence[tf.Tensor]
 ) -> Gradients:
-    """`per_id_weights` are the last inputs of both ops."""
+    """For the last inputs of the op, which are `per_id_weights` and for a gradient `sizes`."""
+    sizes = int(op.type == "Tso>LookupFeaturesGrad" and call.sizes is not None)
+    end = len(op.inputs) - sizes
     weighted = [number for number, f in enumerate(call.features) if f.weights is not None]
-    wanted = [needs_gradient(op, i) for i in range(len(op.inputs) - len(weighted), len(op.inputs))]
-    results: Gradients = [None] * len(weighted)
+    wanted = [needs_gradient(op, i) for i in range(end - len(weighted), end)]
+    results: Gradients = [None] * (len(weighted) + sizes)
     if any(wanted):
         lookups, grads = feature_rows(call), _by_feature(call, grads, op.get_attr("T"))
         for place, number in itertools.compress(enumerate(weighted), wanted):
@@ -153,8 +195,9 @@ def _dense(grad: tf.Tensor | None, output: tf.Tensor) -> tf.Tensor:
 
 
 @tf.RegisterGradient("Tso>LookupFeatures")
+@tf.RegisterGradient("Tso>LookupFetchedFeatures")
 def _lookup_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> Gradients:
-    call = _call_of(op, op.get_attr("num_shards"))
+    call = _call_of(op, op.get_attr("num_shards"), op.outputs[-1])
     grads = list(map(_dense, upstream[: op.get_attr("num_vectors")], op.outputs))
     if bits := op.get_attr("bits"):
         packed = [PackedPool(handle, Packing(bits)) for handle in op.inputs[: len(call.tables)]]
@@ -163,15 +206,16 @@ def _lookup_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> Gradients
     frozen = [not any(needs_gradient(op, shard) for shard in places) for places in shards]
     of_shards: Gradients = [None] * shards[-1].stop
     if not all(frozen):
+        first_max = op.get_attr("num_vectors") + op.get_attr("num_masks")
         rows, values = raw_ops.tso_lookup_features_grad(
             grads,
-            op.outputs[len(op.outputs) - op.get_attr("num_max") :],
+            op.outputs[first_max : first_max + op.get_attr("num_max")],
             table_frozen=frozen,
             T=op.get_attr("T"),
             num_shards=len(of_shards),
-            **_arguments(call),
+            **_sized_arguments(call),
         )
-        shapes = _shard_shapes(call)
+        shapes = _shard_shapes(call, op.inputs)
         for places, is_frozen in zip(shards, frozen, strict=True):
             for i in () if is_frozen else places:
                 of_shards[i] = bags.sparse_gradient(rows[i], values[i], shapes[i])
@@ -183,7 +227,7 @@ def _lookup_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> Gradients
 def _grad_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> Gradients:
     """The lookups again, in tables that hold the upstream gradient."""
     count, num_shards = op.get_attr("num_vectors"), op.get_attr("num_shards")
-    call = _call_of(op, count + op.get_attr("num_max"))
+    call = _call_of(op, count + op.get_attr("num_max"), op.inputs[-1])
     values = map(_dense, upstream[num_shards:], op.outputs[num_shards:])
     shards = list(map(bags.scatter, op.outputs, values, _shard_shapes(call)))
     tables = [tf.concat(shards[places.start : places.stop], 0) for places in _shards_of(call)]
@@ -204,4 +248,5 @@ def _grad_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> Gradients:
 
 
 tf.no_gradient("Tso>FeatureRows")
+tf.no_gradient("Tso>SplitIds")
 declare_read_only("Tso>LookupFeatures")

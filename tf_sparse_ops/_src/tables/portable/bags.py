@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat.variables import int64_shape
+from tf_sparse_ops._src.compat.variables import shape_of
 from tf_sparse_ops._src.limits import MAX_TABLE_ROWS
 from tf_sparse_ops._src.stock.checks import (
     as_list,
@@ -14,6 +14,7 @@ from tf_sparse_ops._src.stock.checks import (
     require_each,
     with_shape,
 )
+from tf_sparse_ops._src.stock.hashing import hashed_slots
 from tf_sparse_ops._src.stock.segments import (
     counts,
     extremes,
@@ -24,7 +25,6 @@ from tf_sparse_ops._src.stock.segments import (
     weighted_by_segment,
 )
 from tf_sparse_ops._src.tables.portable import fused
-from tf_sparse_ops._src.tables.portable.hashing import hashed_slots
 from tf_sparse_ops._src.tables.portable.pools import Layout, read_rows, whole_pool
 from tf_sparse_ops._src.tables.specs import Lookup
 from tf_sparse_ops._src.tensors import Size, ensure_shape, num_rows
@@ -39,8 +39,8 @@ class _Bags(NamedTuple):
 
 def pool_bags(lookup: Lookup, pool: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
     """The output and `max_indices`."""
-    layout = Layout.of(int64_shape(pool), lookup.dim, lookup.hash)
-    if fused.suits(lookup, layout.rows):
+    layout = Layout.of(shape_of(pool), lookup.dim, lookup.hash)
+    if fused.suits(lookup, layout.rows, may_grow=pool.dtype == tf.resource and lookup.dim > 0):
         return fused.pool_bags(lookup, whole_pool(pool, dtype)), tf.zeros([0, layout.dim], tf.int64)
     bags, read = _bags(lookup), partial(read_rows, pool, dtype)
     slots = slots_of(lookup, layout)

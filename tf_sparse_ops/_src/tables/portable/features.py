@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from tf_sparse_ops._src import target
 from tf_sparse_ops._src.stock.checks import literal, require, require_each
+from tf_sparse_ops._src.stock.hashing import hashed_slots
 from tf_sparse_ops._src.stock.segments import numbers, replace, take
 from tf_sparse_ops._src.tables.portable import fused
-from tf_sparse_ops._src.tables.portable.hashing import hashed_slots
 from tf_sparse_ops._src.tables.specs import FeatureIds, Features, Lookup, TableSpec, plain_lookup
 from tf_sparse_ops._src.tensors import ensure_shape, num_rows
 
@@ -101,6 +101,8 @@ def _rows(f: FeatureIds, table: TableSpec) -> tf.Tensor:
     if table.ids == "hash":
         slots = hashed_slots(tf.reshape(ids, [-1]), 1, table.rows, "mix", table.seed % 2**64)
         return replace(ensure_shape(tf.reshape(slots, tf.shape(ids)), ids.shape), is_padding, -1)
+    if table.grows:  # Its ids come from its map.
+        return replace(ids, ids < 0, -1)
     is_row = (ids >= 0) & (ids < table.rows)
     if table.ids == "index_or_skip":
         return replace(ids, is_padding | ~is_row, -1)

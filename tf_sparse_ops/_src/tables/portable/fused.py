@@ -33,14 +33,13 @@ class _Entries(NamedTuple):
     weights: tf.Tensor | None
 
 
-def suits(lookup: Lookup, rows: int | tf.Tensor | None) -> bool:
+def suits(lookup: Lookup, rows: int | tf.Tensor | None, may_grow: bool) -> bool:
     """The stock max has other rules for NaN and for ties."""
     ranks = [each.shape.rank for each in (lookup.ids, *lookup.offsets, *lookup.padding_id)]
     is_plain = (
         target.current().form is target.Form.FUSED
         and lookup.hash == "none"
-        and isinstance(rows, int)
-        and rows > 0
+        and (rows > 0 if isinstance(rows, int) else may_grow)
     )
     is_single_by_offsets = lookup.combiner == "single" and bool(lookup.offsets)
     return (

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import tensorflow as tf
 
 from tf_sparse_ops._src import target
-from tf_sparse_ops._src.compat.variables import int64_shape
+from tf_sparse_ops._src.compat.variables import shape_of
 from tf_sparse_ops._src.stock.checks import require
 from tf_sparse_ops._src.stock.segments import (
     as_matrix,
@@ -36,6 +36,7 @@ class Layout(NamedTuple):
             message = "`weights` must have shape [M] or [rows, block], but has shape {shape}"
             with require((rank == 1) | (rank == 2), message, shape=pool_shape):
                 rows, block = pool_shape[0], tf.reduce_prod(pool_shape[1:])
+            block = dim if hash == "none" and dim else block
         else:
             rows, block = int(known[0]), int(known[1:].prod())
         return cls(rows, block, block if hash == "none" else dim)
@@ -78,7 +79,7 @@ def whole_pool(pool: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 
 def read_rows(pool: tf.Tensor, dtype: tf.DType, rows: tf.Tensor) -> tf.Tensor:
     """The gradient is sparse if the pool is a matrix."""
-    shape = int64_shape(pool)
+    shape = shape_of(pool)
     # A branch that is not taken gives a whole table of zeros, and XLA needs both to be one size.
     if shape.shape != [2] or target.current().is_xla_branch:
         return take(widen(as_matrix(whole_pool(pool, dtype))), rows)

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments, target
-from tf_sparse_ops._src.compat.variables import int64_shape, local_copy, watched_handle
+from tf_sparse_ops._src.compat.variables import local_copy, shape_of, watched_handle
 from tf_sparse_ops._src.table_records import note_lookup
 from tf_sparse_ops._src.tables.native import bags as native
 from tf_sparse_ops._src.tables.portable import bags as portable
@@ -47,7 +47,7 @@ class FloatReader(NamedTuple):
     def shape(self) -> tf.Tensor:
         if self.static_shape().is_fully_defined():
             return tf.constant(self.static_shape().as_list(), tf.int64)
-        shapes = [int64_shape(_readable(shard)) for shard in self.shards]
+        shapes = [shape_of(_readable(shard)) for shard in self.shards]
         return tf.concat([sum(shape[:1] for shape in shapes), shapes[0][1:]], axis=0)
 
     def pool_bags(self, lookup: Lookup) -> tuple[tf.Tensor, tf.Tensor]:
@@ -67,7 +67,9 @@ class FloatReader(NamedTuple):
             return []
         devices = {local_copy(shard).device for shard in self.shards}
         is_whole = len(self.shards) == 1 or (len(devices) == 1 and all(devices))
-        is_readable = is_whole and self.static_shape().is_fully_defined()
+        # Only the last may grow.
+        *others, last = (shard.shape for shard in self.shards)
+        is_readable = is_whole and all(each.is_fully_defined() for each in (*others, last[1:]))
         return self.shards if is_readable and target.current(self.shards).has_kernels else []
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments, target
-from tf_sparse_ops._src.compat.variables import int64_shape, local_copy
+from tf_sparse_ops._src.compat.variables import local_copy, shape_of
 from tf_sparse_ops._src.tables.native import packed as native
 from tf_sparse_ops._src.tables.portable import fused
 from tf_sparse_ops._src.tables.portable import packed as portable
@@ -55,7 +55,7 @@ class PackedReader(NamedTuple):
     def shape(self) -> tf.Tensor:
         if self.static_shape().is_fully_defined():
             return tf.constant(self.static_shape().as_list(), tf.int64)
-        shape = int64_shape(self._readable())
+        shape = shape_of(self._readable())
         # A negative width would fail in some other op before the check that explains it.
         most = tf.maximum(self.packing.most_values(shape[1]), 0)
         return tf.stack([shape[0], most if self.width is None else self.width])
@@ -68,7 +68,9 @@ class PackedReader(NamedTuple):
         packed = portable.checked(
             self._readable(), self.packing, self.packing.blocks_per_row * block
         )
-        if not self.packing.block and fused.suits(lookup, self.static_shape()[0]):
+        if not self.packing.block and fused.suits(
+            lookup, self.static_shape()[0], isinstance(self.packed, tf.Variable)
+        ):
             unpack = partial(portable.unpacked, packing=self.packing, width=block)
             return fused.pool_bags(lookup, packed, unpack), None
         read = partial(portable.read_blocks, packed, self.packing, block)

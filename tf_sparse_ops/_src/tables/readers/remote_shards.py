@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat.variables import int64_shape
+from tf_sparse_ops._src.compat.variables import shape_of
 from tf_sparse_ops._src.tables.native import shards as native_shards
 from tf_sparse_ops._src.tables.portable import shards as portable_shards
 from tf_sparse_ops._src.tables.readers.fetched import pool_fetched
@@ -23,6 +23,6 @@ class Shards(NamedTuple):
         return tf.cast(output, self.dtype), max_indices
 
     def _read(self, rows: tf.Tensor) -> tf.Tensor:
-        sizes = tf.stack([int64_shape(source)[0] for source in self.sources])
+        sizes = tf.stack([shape_of(source)[0] for source in self.sources])
         read = choose(native_shards.read_shards, portable_shards.read_shards)
         return read(self.sources, self.dtype, sizes, rows)

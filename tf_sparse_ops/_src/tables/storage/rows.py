@@ -1,6 +1,7 @@
 """The ways to keep a table's values in variables. A new way is a new subclass of `Rows`."""
 
 import abc
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from tf_sparse_ops._src.row_pieces import shard_spans
+from tf_sparse_ops._src.row_variable import RowVariable
 from tf_sparse_ops._src.table_records import Shard, TableRecord
 from tf_sparse_ops._src.tables.embedding_bag import embedding_bag
 from tf_sparse_ops._src.tables.quantized import dequantize_table, quantize_table
@@ -18,6 +20,7 @@ from tf_sparse_ops._src.tables.readers.floats import FloatReader
 from tf_sparse_ops._src.tables.readers.packed import PackedReader
 from tf_sparse_ops._src.tables.specs import Packing, Reader
 from tf_sparse_ops._src.tables.storage import initial_rows
+from tf_sparse_ops._src.tables.storage.spread import SpreadTable
 
 _SLAB_VALUES = 1 << 20
 
@@ -37,10 +40,19 @@ class Layout:
     constraint: Any = None
     is_pool: bool = False
     """A hashed pool's rows are so short that several share a scale when they are packed."""
+    grows: bool = False
+    """Whether its last shard may."""
+    spread: SpreadTable | None = None
+
+    def own_spans(self) -> list[range]:
+        """Of the shards that this process makes."""
+        if self.spread:
+            return [range(self.spread.own_rows())]
+        return shard_spans(self.rows, self.num_shards)
 
 
 class Rows(abc.ABC):
-    variables: list[keras.Variable]
+    variables: list[RowVariable]
     """They hold the rows in order."""
     dtype: tf.DType
     """That of the vectors that are read."""
@@ -65,19 +77,27 @@ class FloatRows(Rows):
 
     def __init__(self, layout: Layout, record: TableRecord) -> None:
         self.dtype, self.variables = layout.dtype, []
-        for number, span in enumerate(shard_spans(layout.rows, layout.num_shards)):
-            if layout.num_shards == 1:
-                self._add_shard(layout, record, span)
-                continue
+        spans = layout.own_spans()
+        for number, span in enumerate(spans):
             # The path still ends in "embeddings", so one pattern picks an optimizer for them all.
-            with keras.name_scope(f"shard_{number}"):
-                self._add_shard(layout, record, span)
+            with (
+                keras.name_scope(f"shard_{number}") if len(spans) > 1 else contextlib.nullcontext()
+            ):
+                self._add_shard(layout, record, span, grows=layout.grows and span is spans[-1])
 
-    def _add_shard(self, layout: Layout, record: TableRecord, span: range) -> None:
+    def _add_shard(self, layout: Layout, record: TableRecord, span: range, *, grows: bool) -> None:
         initializer = initial_rows.in_place(layout.initializer_of(span))
         options = (len(span), layout.width), layout.dtype.name, layout.trainable
         # An autocast would copy the whole table.
-        shard = Shard(initializer, *options, autocast=False, name="embeddings")
+        shard = Shard(
+            initializer,
+            *options,
+            autocast=False,
+            name="embeddings",
+            grows=grows,
+            spread=layout.spread,
+            start=None,
+        )
         shard.table = record
         shard.regularizer, shard.constraint = layout.regularizer, layout.constraint
         self.variables.append(shard)
@@ -100,7 +120,7 @@ class PackedRows(Rows):
     def __init__(self, layout: Layout, bits: int, floats: Rows | None = None) -> None:
         """Without `floats` to pack, it holds zeros, for a file to be loaded into."""
         self.bits, self._width = bits, layout.width
-        shape = layout.rows, layout.width
+        shape = layout.own_spans()[-1].stop, layout.width
         self._packing = Packing.of_pool(bits, *shape) if layout.is_pool else Packing(bits)
         packed_shape = self._packing.packed_shape(*shape)
         codes = None if floats is None else _packed(floats.variables, self._packing)
@@ -109,7 +129,8 @@ class PackedRows(Rows):
             return tf.zeros(packed_shape, tf.uint8) if codes is None else codes
 
         options = packed_shape, "uint8", False
-        self.variables = [keras.Variable(initial, *options, autocast=False, name="embeddings")]
+        own: dict[str, Any] = {"grows": layout.grows, "spread": layout.spread}
+        self.variables = [RowVariable(initial, *options, autocast=False, name="embeddings", **own)]
 
     def reader(self) -> Reader:
         return PackedReader.of(self.variables[0], self._packing, self._width)
@@ -121,9 +142,9 @@ class PackedRows(Rows):
         return np.asarray(quantize_table(vectors, self.bits))
 
 
-def _packed(shards: Sequence[keras.Variable], packing: Packing) -> tf.Tensor:
+def _packed(shards: Sequence[RowVariable], packing: Packing) -> tf.Tensor:
     """Reads a slab at a time, so that the floats are never copied whole."""
-    rows, block = sum(shard.shape[0] for shard in shards), shards[0].shape[1]
+    rows, block = sum(shard.own_rows() for shard in shards), shards[0].shape[1]
     group = packing.blocks_per_row
     step, slabs = max(_SLAB_VALUES // (group * block), 1) * group, []
     for first in range(0, rows, step):

@@ -1,0 +1,1 @@
+"""Training on several machines, with each row of a table on one of them."""

@@ -1,0 +1,1 @@
+"""Starting a changed model from an older one."""
