@@ -281,3 +281,16 @@ tso.export_delta(model, folder + "/deltas/3")
     assert result.stdout.split() == ["failed"] * 2 * (not is_killed), result.stderr
     served = follow(tmp_path)
     assert_equal(served.serve([[7]]), np.full([1, 1024], 1 if is_killed else 2))
+
+
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_after_an_update_a_request_still_reads_the_tables_in_place(rng, tmp_path, quantize):
+    model = make_model()
+    tso.export(model, tmp_path / "base", kernels=False, updatable=True, quantize=quantize)
+    served = tf.saved_model.load(tmp_path / "base")
+    model.train_on_batch(*batch(rng))
+    tso.export_delta(model, tmp_path / "delta")
+    served.update((tmp_path / "delta").read_bytes())
+    for variable in served.variables:
+        first, second = (variable.read_value()._numpy() for _ in range(2))
+        assert not variable.shape.rank or np.shares_memory(first, second)

@@ -135,12 +135,14 @@ def _grow(variable: tf.Variable, size: tf.Tensor) -> tf.Tensor:
 
 
 def _write(variable: tf.Variable, is_a_table: bool, change: Sequence[tf.Tensor]) -> tf.Operation:
-    """After a write in place, TensorFlow copies a variable at each read, except for a lookup."""
     _, rows, values = change
     if is_a_table:
-        return tf.raw_ops.ResourceScatterUpdate(
+        written = tf.raw_ops.ResourceScatterUpdate(
             resource=variable.handle, indices=rows, updates=values
         )
+        # From then on, TensorFlow would copy the table for each request that reads it whole.
+        with tf.control_dependencies([written]):
+            return tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
     old = variable.read_value()
     new = tf.tensor_scatter_nd_update(old if old.shape.rank else old[None], rows[:, None], values)
     return variable.assign(tf.reshape(new, tf.shape(old)), read_value=False)

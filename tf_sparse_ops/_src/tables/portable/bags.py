@@ -25,7 +25,7 @@ from tf_sparse_ops._src.stock.segments import (
     weighted_by_segment,
 )
 from tf_sparse_ops._src.tables.portable import fused
-from tf_sparse_ops._src.tables.portable.pools import Layout, read_rows, whole_pool
+from tf_sparse_ops._src.tables.portable.pools import Layout, gathered, read_rows, whole_pool
 from tf_sparse_ops._src.tables.specs import Lookup
 from tf_sparse_ops._src.tensors import Size, ensure_shape, num_rows
 
@@ -39,6 +39,10 @@ class _Bags(NamedTuple):
 
 def pool_bags(lookup: Lookup, pool: tf.Tensor, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
     """The output and `max_indices`."""
+    if isinstance(lookup, fused.MappedLookup):
+        rows = gathered(pool, dtype, tf.maximum(lookup.ids, 0))
+        rows = replace(rows, tf.expand_dims(lookup.ids < 0, 1), 0)
+        return rows, tf.zeros([0, lookup.dim], tf.int64)
     layout = Layout.of(shape_of(pool), lookup.dim, lookup.hash)
     if fused.suits(lookup, layout.rows, may_grow=pool.dtype == tf.resource and lookup.dim > 0):
         return fused.pool_bags(lookup, whole_pool(pool, dtype)), tf.zeros([0, layout.dim], tf.int64)

@@ -15,7 +15,16 @@ from tf_sparse_ops._src.tensors import ensure_shape, num_rows
 
 
 def feature_rows(call: Features) -> list[Lookup]:
-    return [(_fused if _can_fuse(f, call) else _checked)(f, call) for f in call.features]
+    return [_lookup_of(f, call) for f in call.features]
+
+
+def _lookup_of(f: FeatureIds, call: Features) -> Lookup:
+    table = call.tables[f.table]
+    is_list = f.row_splits is None and f.ids.shape.rank == 1 and not f.max_length
+    is_mapped = table.grows and table.shards == 1 and not table.bits
+    if target.current().is_saved and is_mapped and is_list and f.weights is None:
+        return fused.MappedLookup(*plain_lookup(f.ids, None, None, "single", table.dim))
+    return (_fused if _can_fuse(f, call) else _checked)(f, call)
 
 
 def check_features(call: Features) -> list[tf.Tensor]:

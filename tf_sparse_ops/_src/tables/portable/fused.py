@@ -25,6 +25,12 @@ class SplitLookup(Lookup):
     __slots__ = ()
 
 
+class MappedLookup(Lookup):
+    """A list of rows that an export's map gave, or -1. They need no check, on any device."""
+
+    __slots__ = ()
+
+
 class _Entries(NamedTuple):
     """Lists of the ids that are no padding."""
 

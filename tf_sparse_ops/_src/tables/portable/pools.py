@@ -77,6 +77,13 @@ def whole_pool(pool: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return tf.raw_ops.ReadVariableOp(resource=pool, dtype=dtype)
 
 
+def gathered(pool: tf.Tensor, dtype: tf.DType, rows: tf.Tensor) -> tf.Tensor:
+    """In an export, a fused bag may read the same table whole, and must find it not gathered from."""
+    if pool.dtype == tf.resource and not target.current().is_in_cpu_export:
+        return tf.raw_ops.ResourceGather(resource=pool, indices=rows, dtype=dtype)
+    return tf.gather(whole_pool(pool, dtype), rows)
+
+
 def read_rows(pool: tf.Tensor, dtype: tf.DType, rows: tf.Tensor) -> tf.Tensor:
     """The gradient is sparse if the pool is a matrix."""
     shape = shape_of(pool)
@@ -88,12 +95,7 @@ def read_rows(pool: tf.Tensor, dtype: tf.DType, rows: tf.Tensor) -> tf.Tensor:
     filled = tf.where(rows < 0, tf.maximum(tf.reduce_max(rows), 0), rows)
     if (known := tf.get_static_value(shape)) is None or known[0] == 0:
         filled = filled[: num_rows(rows) * tf.minimum(shape[0], 1)]  # An empty table has none.
-    # In an export, a fused bag may read the same table whole, and must find it not gathered from.
-    if pool.dtype == tf.resource and not target.current().is_in_cpu_export:
-        found = tf.raw_ops.ResourceGather(resource=pool, indices=filled, dtype=dtype)
-    else:
-        found = tf.gather(whole_pool(pool, dtype), filled)
-    found = _with_gradient_by_row(widen(found), filled)
+    found = _with_gradient_by_row(widen(gathered(pool, dtype, filled)), filled)
     return take(found, replace(numbers(num_rows(rows)), rows < 0, -1))
 
 
