@@ -169,7 +169,7 @@ $(ENVIRONMENT): pyproject.toml
 build/peers/installed: | $(ENVIRONMENT)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet numpy packaging 'torch==2.13.*' torch_geometric
-	-$(@D)/bin/pip install --quiet 'fbgemm-gpu-cpu==1.8.*' 'dgl==1.1.3'
+	-$(@D)/bin/pip install --quiet 'fbgemm-gpu-cpu==1.8.*' 'dgl==1.1.3' faiss-cpu
 	-$(@D)/bin/pip install --quiet --no-deps 'torchrec==1.8.*'
 	-$(@D)/bin/pip install --quiet iopath pyre-extensions tensordict 'torchmetrics==1.0.3' tqdm
 	-$(@D)/bin/pip install --quiet 'paddlepaddle==3.3.*'

@@ -60,6 +60,7 @@ nav:
       - collection.md
       - dynamic_tables.md
       - quantized_tables.md
+  - retrieval.md
   - Graphs:
       - graphs.md
       - graph_layers.md

@@ -124,6 +124,11 @@ class Device final : public Backend {
 
   void Copy(const void* from, void* to, int64_t bytes) override;
 
+  template <class T>
+  void Clear(T* values, int64_t size) {
+    if (size > 0) ThrowIfFailed(cudaMemsetAsync(values, 0, size * sizeof(T), stream_));
+  }
+
   Groups Group(Indices keys, int64_t num_keys, Indices values);
   Sorted Sort(Indices keys, uint32_t num_keys);
   const uint32_t* Count(Indices keys, int64_t num_keys);
@@ -156,7 +161,7 @@ class Device final : public Backend {
   template <class T>
   T* AllocateZeros(int64_t size) {
     T* zeros = scratch_.Allocate<T>(size);
-    ThrowIfFailed(cudaMemsetAsync(zeros, 0, size * sizeof(T), stream_));
+    Clear(zeros, size);
     return zeros;
   }
 

@@ -1,6 +1,6 @@
 """Fast, exact sparse ops for recommenders, click models and graph networks in Keras 3."""
 
-from tf_sparse_ops import callbacks, data, distribute, layers, optimizers
+from tf_sparse_ops import callbacks, data, distribute, layers, metrics, optimizers
 from tf_sparse_ops._src import public as _public
 from tf_sparse_ops._src.cast.functions import stochastic_cast, stochastic_cast_with_key
 from tf_sparse_ops._src.checkpoint import checkpoint
@@ -22,6 +22,7 @@ from tf_sparse_ops._src.ranking.functions import (
     make_rank_offset,
     rank_attention,
 )
+from tf_sparse_ops._src.retrieval.functions import sequence_attention, softmax_loss, top_k
 from tf_sparse_ops._src.tables.config import Feature, Table
 from tf_sparse_ops._src.tables.embedding_bag import embedding_bag
 from tf_sparse_ops._src.tables.hashed_bag import (
@@ -66,6 +67,7 @@ __all__ = [
     "hashed_positions",
     "layers",
     "make_rank_offset",
+    "metrics",
     "optimizers",
     "portable",
     "quantize_table",
@@ -76,9 +78,12 @@ __all__ = [
     "send_u_recv",
     "send_ue_recv",
     "send_uv",
+    "sequence_attention",
+    "softmax_loss",
     "sparse_apply_ftrl",
     "stochastic_cast",
     "stochastic_cast_with_key",
+    "top_k",
     "warm_start",
 ]
 

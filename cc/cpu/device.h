@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cc/core/addressed.h"
+#include "cc/core/block.h"
 #include "cc/core/reducers.h"
 #include "cc/cpu/backend.h"
 
@@ -121,6 +122,13 @@ class Device final : public Backend {
 
   void Copy(const void* from, void* to, int64_t bytes) override { std::memcpy(to, from, bytes); }
 
+  template <class T>
+  void Clear(T* values, int64_t size) {
+    ForEachRange(size, /*cost=*/0.25, [=](int, int64_t begin, int64_t end) {
+      std::fill(values + begin, values + end, T{});
+    });
+  }
+
   // Grouping. Keys are at most `num_keys`, and those equal to it sort last and join no run.
   // Without `values`, each key's value is its position.
   Groups Group(Indices keys, int64_t num_keys, Indices values);
@@ -175,7 +183,7 @@ using Implement = Implementation<Device, Args>;
 
 // Where part `part` of [0, size) begins, of `parts` that differ in length by at most one.
 inline int64_t PartBegin(int64_t size, int64_t parts, int64_t part) {
-  return size / parts * part + std::min(part, size % parts);
+  return Cuts{size, parts}.Begin(part);
 }
 
 template <class Predicate>

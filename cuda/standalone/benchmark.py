@@ -8,12 +8,13 @@ import attention_cases
 import graph_cases
 import optimizer_cases
 import other_cases
+import retrieval_cases
 import table_cases
 import torch
 from bridge import Kernels
 from comparison import Comparison, Step
 
-MODULES = attention_cases, graph_cases, optimizer_cases, other_cases, table_cases
+MODULES = attention_cases, graph_cases, optimizer_cases, other_cases, retrieval_cases, table_cases
 
 
 def milliseconds(step: Step, on_gpu: bool) -> float:

@@ -19,7 +19,7 @@ TESTS = {
 }
 # The others have a function of their name in benchmark.py's modules.
 UNTIMED = {"same_bits", "fresh_rows", "split_ids"}
-SHARE_MEMORY = {"attention", "rank_attention"}
+SHARE_MEMORY = {"attention", "rank_attention", "retrieval", "sequence_attention"}
 SIDE_BY_SIDE = 6  # Each holds a CUDA context, and little else.
 
 

@@ -10,7 +10,10 @@
 #include "cc/core/propagate.h"
 #include "cc/core/rank_attention.h"
 #include "cc/core/send_recv.h"
+#include "cc/core/sequence_attention.h"
+#include "cc/core/softmax_loss.h"
 #include "cc/core/stochastic_cast.h"
+#include "cc/core/top_k.h"
 #include "cuda/backend.h"
 
 namespace tso::cuda {
@@ -220,6 +223,36 @@ bool RunTableOp(const std::string& op, const Tensor* t, Backend& backend, int64_
   return true;
 }
 
+// From query, key, value, row_splits, out and log_sums.
+SequenceInputs SequencesOf(const Tensor* t) {
+  const int64_t heads = t[5].cols;
+  return {t[0].floats(),  t[1].floats(), t[2].floats(),
+          t[3].indices(), heads,         1 / std::sqrt(t[0].cols / heads),
+          /*causal=*/true};
+}
+
+bool RunRetrievalOp(const std::string& op, const Tensor* t, Backend& backend) {
+  const auto contest = [&] { return SoftmaxInputs{t[0].floats(), t[1].floats(), t[2].indices()}; };
+  if (op == "top_k") {  // queries, items, scores, indices
+    backend.Run(TopKArgs{
+        t[0].floats(), t[1].floats(), {}, {}, t[2].floats(), static_cast<int64_t*>(t[3].data)});
+  } else if (op == "softmax_loss") {  // queries, items, targets, losses, log_sums
+    backend.Run(SoftmaxLossArgs{contest(), t[3].data, t[4].data});
+  } else if (op == "softmax_loss_grad") {  // the same, grad, and the two gradients
+    backend.Run(SoftmaxLossGradArgs{contest(), t[3].data, t[4].data, t[5].data, t[6].floats(),
+                                    t[7].floats()});
+  } else if (op == "sequences") {
+    backend.Run(SequenceAttentionArgs{SequencesOf(t), t[4].floats(), t[5].floats()});
+  } else if (op == "sequences_grad") {  // the same, grad, and the three gradients
+    backend.Run(SequenceAttentionGradArgs{SequencesOf(t), t[4].floats(), t[5].floats(),
+                                          t[6].floats(), t[7].floats(), t[8].floats(),
+                                          t[9].floats()});
+  } else {
+    return false;
+  }
+  return true;
+}
+
 bool RunOtherOp(const std::string& op, const Tensor* t, Backend& backend) {
   if (op == "rank" || op == "rank_input_grad") {  // x or grad, table, blocks, out
     backend.Run(RankAttentionArgs{TableOf(t[1]), t[0].floats(), t[2].floats(), op != "rank",
@@ -245,7 +278,7 @@ extern "C" [[gnu::visibility("default")]] int64_t tso_run(const char* op, const 
     const auto backend = MakeBackend(arena, stream);
     int64_t count = 0;
     Check(RunGraphOp(op, tensors, *backend) || RunTableOp(op, tensors, *backend, count) ||
-              RunOtherOp(op, tensors, *backend),
+              RunRetrievalOp(op, tensors, *backend) || RunOtherOp(op, tensors, *backend),
           "there is no such op");
     return count;
   } catch (const std::exception& error) {

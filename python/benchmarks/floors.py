@@ -135,4 +135,14 @@ def serve(machine: Machine, values: Array, lengths: Array, bits: int, **_: Any) 
     return machine.floor(*np.divide([WIDTH * len(values), gathering, streamed], len(lengths)))
 
 
-OF_OP = {each.__name__: each for each in (recommender, nodes, molecules, sample, sampled, serve)}
+def search(machine: Machine, queries: Array, items: Array, **_: Any) -> Floor:
+    return machine.floor(len(queries) * items.size, 0, items.nbytes)
+
+
+def softmax(machine: Machine, queries: Array, items: Array, **_: Any) -> Floor:
+    """With no array of the logits, they are worked out twice."""
+    return machine.floor(4 * len(queries) * items.size, 0, 3 * items.nbytes)
+
+
+_STEPS = recommender, nodes, molecules, sample, sampled, serve, search, softmax
+OF_OP = {each.__name__: each for each in _STEPS}

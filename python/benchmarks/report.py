@@ -7,9 +7,9 @@ from typing import NamedTuple
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+from python.benchmarks.case import Case
 from python.benchmarks.floors import Floor
 from python.benchmarks.measure import Measurement
-from python.benchmarks.suites import Case
 
 HEADER = (
     "| Work | ms | GB/s | Peak MB | Fastest peer | ms | Peak MB | Ratio | Goal | Floor, ms |\n"

@@ -15,8 +15,9 @@ import numpy as np
 from absl import app, flags
 
 from python.benchmarks import floors, report
+from python.benchmarks.case import Case
 from python.benchmarks.report import Result
-from python.benchmarks.suites import SUITES, Case
+from python.benchmarks.suites import SUITES
 from python.benchmarks.worker import Worker
 
 SUITE = flags.DEFINE_enum("suite", "headline", list(SUITES), "Which cases to run.")
@@ -26,7 +27,7 @@ PEER_PYTHON = flags.DEFINE_string(
     "peer_python", "build/peers/bin/python", "Has the peers other than TensorFlow."
 )
 TOLOKERS = flags.DEFINE_string(
-    "tolokers", None, "tolokers.npz. Without it, its cases are left out."
+    "tolokers", None, "tolokers.npz, beside the other data sets. Without it, theirs are left out."
 )
 MACHINE = flags.DEFINE_string(
     "machine", None, "The program //cc/benchmarks:machine. Without it, no floors are given."
@@ -75,7 +76,9 @@ def _run(
     ours, *fastest = (way._replace(seconds=s) for (way, _), s in zip(racing, medians, strict=True))
     moved = inputs.forward_bytes + inputs.backward_bytes * case.options.get("gradient", False)
     element_bytes = int(case.options.get("dtype", "32")[-2:]) // 8
-    floor = floors.OF_OP[case.op](machine, **arguments) if machine else None
+    floor = (
+        floors.OF_OP[case.op](machine, **arguments) if machine and case.op in floors.OF_OP else None
+    )
     others_too = fastest + [way for way, _ in peers[1:]]
     return Result(case, moved * element_bytes // 4, ours, others_too, floor)
 
@@ -86,7 +89,7 @@ def _results(
     for case in (case for case in cases if case.rivals):
         with contextlib.ExitStack() as stack:  # New processes, whose memory is this case's alone.
             rivals = [name for name in case.rivals if PEERS.value is None or name in PEERS.value]
-            yield _run(case, _start(stack, ["ours_models", *rivals]), machine)
+            yield _run(case, _start(stack, [case.ours, *rivals]), machine)
     if of_ops := [case for case in cases if not case.rivals]:
         with contextlib.ExitStack() as stack:
             workers = _start(stack, ["ours", *peers])

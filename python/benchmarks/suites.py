@@ -6,27 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
-from python.benchmarks import inputs, workloads
-from python.benchmarks.inputs import Inputs
-
-MakeInputs = Callable[[Generator], Inputs]
-
-
-class Case(NamedTuple):
-    name: str
-    op: str
-    """The function of that name in each contender's module, which takes the arrays and options."""
-    make_inputs: MakeInputs
-    options: dict[str, Any]
-    target: float | None = 1
-    rivals: tuple[str, ...] = ()
-    """Specialised libraries, to time in place of the suite's peers."""
-
-    @property
-    def is_model(self) -> bool:
-        return bool(self.rivals) and self.op not in ("sample", "serve")
+from python.benchmarks import inputs, retrieval_cases, workloads
+from python.benchmarks.case import Case, MakeInputs
 
 
 def _both(
@@ -74,6 +56,7 @@ def _whole_steps(tolokers: Path | None) -> Iterator[Case]:
 def headline(tolokers: Path | None) -> Iterator[Case]:
     """Whole steps, and then each op at a size that people train at."""
     yield from _whole_steps(tolokers)
+    yield from retrieval_cases.cases(tolokers.parent if tolokers else None)
     graphs = {"power law": (partial(inputs.generated_graph, nodes=200_000, edges=2_000_000))}
     if tolokers:
         graphs = {"tolokers": partial(inputs.recorded_graph, path=tolokers)} | graphs

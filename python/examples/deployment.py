@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -16,6 +17,19 @@ def reloaded(model: keras.Model) -> keras.Model:
     with TemporaryDirectory() as folder:
         model.save(Path(folder, "model.keras"))
         return keras.saving.load_model(Path(folder, "model.keras"))
+
+
+def served(model: keras.Model) -> Any:
+    """Its export for stock TensorFlow, after it has been saved and loaded."""
+    with TemporaryDirectory() as folder:
+        tso.export(reloaded(model), folder, kernels=False)
+        return tf.saved_model.load(folder)
+
+
+def with_counted_inputs(model: keras.Model) -> keras.Model:
+    """Keras would ignore the blocks that a model has no layer for, and give other nodes' rows."""
+    model.input_spec = [keras.InputSpec()] * len(model.inputs)
+    return model
 
 
 def quantized(model: keras.Model) -> Iterator[tuple[str, keras.Model]]:

@@ -294,3 +294,16 @@ def test_after_an_update_a_request_still_reads_the_tables_in_place(rng, tmp_path
     for variable in served.variables:
         first, second = (variable.read_value()._numpy() for _ in range(2))
         assert not variable.shape.rank or np.shares_memory(first, second)
+
+
+def test_a_published_folder_never_has_a_gap(rng, tmp_path):
+    model, publish = make_model(), tso.callbacks.Publish(tmp_path, every=9)
+    model.fit(*batch(rng), callbacks=[publish], verbose=0)
+    publish.publish(model)
+    assert len(os.listdir(tmp_path / "deltas")) == 2
+    tso.export_delta(model, tmp_path / "elsewhere")
+    model.fit(*batch(rng), callbacks=[publish], verbose=0)
+    served = tf.saved_model.load(tmp_path / "base")
+    (delta,) = (tmp_path / "deltas").iterdir()
+    served.update(delta.read_bytes())
+    np.testing.assert_allclose(answers(served), model(REQUEST), atol=1e-6)

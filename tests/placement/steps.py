@@ -14,6 +14,7 @@ IDS, LIST = tf.TensorSpec([None, 3], tf.int64), tf.TensorSpec([None], tf.int64)
 RAGGED = tf.RaggedTensorSpec([None, None], tf.int64)
 SPARSE = tf.SparseTensorSpec([None, None], tf.int64)
 ROWS, WEIGHTS = tf.TensorSpec([None, 8]), tf.TensorSpec([None])
+SEQUENCES = tf.RaggedTensorSpec([None, None, 8], ragged_rank=1)
 GRAPH = [tf.TensorSpec([None], tf.uint32)] * len(tso.Graph._fields)
 FORMS = {"one": LIST, "dense": IDS, "ragged": RAGGED, "sparse": SPARSE}
 
@@ -34,6 +35,7 @@ class Step(NamedTuple):
             with tf.GradientTape() as tape:
                 tape.watch(rows)
                 outputs = tf.nest.flatten(layer(*inputs, **keywords, **self.flags, training=True))
+                outputs = [getattr(each, "flat_values", each) for each in outputs] + layer.losses
                 loss = sum(tf.reduce_sum(tf.cast(each, tf.float32) ** 2) for each in outputs)
             of_rows, of_weights = tape.gradient(loss, [rows, layer.trainable_weights])
             if of_weights:
@@ -119,6 +121,10 @@ OTHERS = {
         lambda: layers.RankAttention(4, 2), [ROWS, tf.TensorSpec([None, 5], tf.int64)]
     ),
     "ConcatDense": Step(lambda: layers.ConcatDense(4, "relu"), [(ROWS, ROWS)]),
+    "SequenceAttention": Step(lambda: layers.SequenceAttention(2, 4), [SEQUENCES]),
+    "PerPlace": Step(lambda: layers.PerPlace(keras.layers.Dense(4)), [SEQUENCES]),
+    "Retrieval": Step(layers.Retrieval, [ROWS, ROWS, LIST], flags={"return_scores": True}),
+    "Catalogue": Step(lambda: layers.Catalogue([1, 2], negatives=1), [LIST]),
     "StochasticCast": Step(lambda: layers.StochasticCast("bfloat16"), [ROWS]),
 }
 

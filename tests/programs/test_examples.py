@@ -60,6 +60,12 @@ def test_two_towers_beat_popularity_on_generated_data_and_survive_their_files(en
 
 
 @pytest.mark.slow
+def test_the_next_item_transformer_learns_generated_data():
+    _, (validated, tested, _) = run_example("next_item", "--epochs=20")
+    assert min(validated, tested) > 0.15  # Chance is 10 in 300.
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("example", "flag"),
     [

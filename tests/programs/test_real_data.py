@@ -28,6 +28,11 @@ def test_two_towers_double_the_recall_of_popularity_on_movielens(shared):
     assert packed == pytest.approx([trained] * 2, abs=0.02)
 
 
+def test_the_next_item_transformer_beats_the_published_ones_on_beauty(shared):
+    _, (_, hit_rate, _) = run_example("next_item", shared / "data/beauty.npz")
+    assert hit_rate > 0.08
+
+
 def test_ratings_are_predicted_as_well_with_dynamic_ids_as_with_plain_ones(shared):
     _, (mean, plain, dynamic) = run_example("predict_ratings", shared / "data/movielens_100k.npz")
     assert max(plain, dynamic) < 0.96 < mean

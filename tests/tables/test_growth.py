@@ -10,6 +10,7 @@ from tests.support import assert_close, assert_equal, raises, reloaded, to_numpy
 from tests.support.processes import run_python
 from tests.tables.test_dynamic import call, dynamic, model_of
 from tf_sparse_ops import optimizers
+from tf_sparse_ops._src.tables.storage import parts
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*touches the whole table")
 
@@ -283,3 +284,25 @@ except tf.errors.ResourceExhaustedError:
     print(size, np.array_equal(after[:6], before))
 """
     assert run_python("-c", program).stdout.split() == ["6", "True"]
+
+
+@pytest.mark.parametrize(("trained", "other"), [([7], ["7"]), (["7"], [7])])
+def test_ids_of_the_other_kind_cannot_be_removed(trained, other):
+    embed = tso.layers.EmbeddingCollection({"t": tso.Table(4, 1, ids="dynamic")})
+    embed({"t": tf.constant(trained)}, training=True)
+    with pytest.raises(TypeError, match="`remove` is given"):
+        embed.remove("t", other)
+    assert embed.remove("t", embed.vocabulary("t")) == 1
+
+
+def test_waiting_ids_keep_their_counts_when_the_parts_of_a_grown_map_are_merged():
+    embed = tso.layers.EmbeddingCollection({"t": tso.Table(4, 1, ids="dynamic", admit_after=2)})
+    waiting = tf.range(5000, 5200)
+    for ids in tf.range(2000) // 2, waiting:
+        embed({"t": ids}, training=True)
+    stored = embed._stored("t").map
+    owners, clock, counters = map(stored.own, ("owners", "clock", "counters"))
+    stored.take_all(parts.merged_map(owners, [clock], [counters], parts.WHOLE, 46))
+    for half in tf.split(waiting, 2):
+        embed({"t": half}, training=True)
+    assert embed.stats("t")["size"] == 1200

@@ -116,6 +116,19 @@ def _rank_attention() -> list[Any]:
     return [table, _with_gradients(lambda x, w: tso.rank_attention(x, table, w), x, blocks)]
 
 
+def _retrieval() -> list[Any]:
+    queries, items, targets = floats(9, WIDTH), floats(EDGES, WIDTH), integers(EDGES, 9)
+    return [
+        _with_gradients(lambda *rows: tso.softmax_loss(rows[0], rows[1], targets), queries, items),
+        tso.top_k(queries, items, 5, exclude=integers(EDGES, 9, 6)),
+    ]
+
+
+def _sequences() -> list[Any]:
+    attend = partial(tso.sequence_attention, row_splits=[0, 3, 3, 80])
+    return _with_gradients(attend, *(floats(80, 2, 8) for _ in range(3)))
+
+
 def _stochastic_cast() -> list[Any]:
     x = 20 * floats(999)
     to_nearest: keras.Layer = tso.layers.StochasticCast("int8")
@@ -159,5 +172,7 @@ OPS: dict[str, Callable[[], Any]] = {
     "relations": _relations,
     "sampling": _sampling,
     "rank attention": _rank_attention,
+    "softmax loss and search": _retrieval,
+    "sequence attention": _sequences,
     "stochastic cast": _stochastic_cast,
 }

@@ -15,12 +15,17 @@ from tf_sparse_ops._src.graph.layers.sage_conv import SAGEConv
 from tf_sparse_ops._src.graph.layers.send_recv import EdgeSoftmax, SendRecv, SendUERecv, SendUV
 from tf_sparse_ops._src.graph.layers.transformer_conv import TransformerConv
 from tf_sparse_ops._src.ranking.layers import RankAttention
+from tf_sparse_ops._src.retrieval.layers.catalogue import Catalogue
+from tf_sparse_ops._src.retrieval.layers.places import PerPlace
+from tf_sparse_ops._src.retrieval.layers.retrieval import Retrieval
+from tf_sparse_ops._src.retrieval.layers.sequence_attention import SequenceAttention
 from tf_sparse_ops._src.tables.layers.collection import EmbeddingCollection
 from tf_sparse_ops._src.tables.layers.embedding_bag import EmbeddingBag
 from tf_sparse_ops._src.tables.layers.hashed_bag import HashedEmbeddingBag
 from tf_sparse_ops._src.tables.layers.hashed_fields import HashedFields
 
 __all__ = [
+    "Catalogue",
     "ConcatDense",
     "EdgeSoftmax",
     "EmbeddingBag",
@@ -34,12 +39,15 @@ __all__ = [
     "HashedEmbeddingBag",
     "HashedFields",
     "LGConv",
+    "PerPlace",
     "RGCNConv",
     "RankAttention",
+    "Retrieval",
     "SAGEConv",
     "SendRecv",
     "SendUERecv",
     "SendUV",
+    "SequenceAttention",
     "StochasticCast",
     "TransformerConv",
 ]

@@ -26,7 +26,7 @@ def _tensors(*arrays: Array) -> list[Tensor]:
     return [torch.tensor(array) for array in arrays]
 
 
-def _ways(
+def ways(
     functions: dict[str, Callable[..., Tensor]], floats: Sequence[Array], upstream: Array | None
 ) -> Ways:
     leaves = [leaf.requires_grad_(upstream is not None) for leaf in _tensors(*floats)]
@@ -67,14 +67,14 @@ def send(x: Array, src: Array, dst: Array, upstream: Array, reduce: str, gradien
 
     products = _products(lambda: _csr(senders, receivers, len(x)), reduce)
     functions = {f"sort and {name}": product for name, product in products.items()}
-    return _ways(functions | {"scatter": scatter}, [x], upstream if gradient else None)
+    return ways(functions | {"scatter": scatter}, [x], upstream if gradient else None)
 
 
 def grouped(x: Array, src: Array, dst: Array, upstream: Array, reduce: str, gradient: bool) -> Ways:
     senders, receivers = _tensors(src, dst)
     by_sender = senders.argsort()  # Columns rise within each row of a proper CSR matrix.
     matrix = _csr(senders[by_sender], receivers[by_sender], len(x))
-    return _ways(_products(lambda: matrix, reduce), [x], upstream if gradient else None)
+    return ways(_products(lambda: matrix, reduce), [x], upstream if gradient else None)
 
 
 def bag(
@@ -85,7 +85,7 @@ def bag(
     def fbgemm(table: Tensor) -> Tensor:
         return embedding_bag(rows, table, starts, mode="sum", sparse=True)
 
-    return _ways({"FBGEMM": fbgemm}, [table], upstream if gradient else None)
+    return ways({"FBGEMM": fbgemm}, [table], upstream if gradient else None)
 
 
 def _mix_slots(ids: Tensor, blocks: int, rows: int) -> Tensor:
@@ -122,7 +122,7 @@ def hashed_bag(
         vectors = pool.index_select(0, _mix_slots(keys, blocks, len(pool)).T.flatten())
         return torch.zeros(bags, dim).index_add_(0, owners, vectors.view(-1, dim))
 
-    return _ways({"FBGEMM": fbgemm, "scatter": scatter}, [table], upstream if gradient else None)
+    return ways({"FBGEMM": fbgemm, "scatter": scatter}, [table], upstream if gradient else None)
 
 
 def ftrl(rows: Array, grad: Array, indices: Array) -> Ways:
@@ -165,7 +165,7 @@ def cast(x: Array, to: str) -> Ways:
         bits = torch.randint(2**16, x.shape, dtype=torch.int32).add_(x.view(torch.int32))
         return bits.bitwise_right_shift_(16).to(torch.int16).view(torch.bfloat16)
 
-    return _ways({"add noise": add_noise}, [x], None)
+    return ways({"add noise": add_noise}, [x], None)
 
 
 def rank(x: Array, table: Array, blocks: Array, upstream: Array, gradient: bool) -> Ways:
@@ -182,9 +182,7 @@ def rank(x: Array, table: Array, blocks: Array, upstream: Array, gradient: bool)
         products = torch.cat([gathered @ weights for gathered, weights in parts])
         return torch.zeros(upstream.shape).index_add_(0, pairs // ranks, products)
 
-    return _ways(
-        {"product by block": product_by_block}, [x, blocks], upstream if gradient else None
-    )
+    return ways({"product by block": product_by_block}, [x, blocks], upstream if gradient else None)
 
 
 OPS = [send, grouped, bag, hashed_bag, ftrl, adam, cast, rank]

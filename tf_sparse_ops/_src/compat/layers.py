@@ -13,7 +13,9 @@ get_keras_mask = find("keras.src.backend.common.masking:get_keras_mask")
 set_keras_mask = find("keras.src.backend.common.masking:set_keras_mask")
 require_members("keras:Layer", "_flatten_layers", "_trackable_children", "_lookup_dependency")
 require_members("keras:Layer", "_check_quantize_args")
-require_set_by("keras.src.ops.node:Node.__init__", "_keras_history", "_inbound_nodes")
+require_set_by(
+    "keras.src.ops.node:Node.__init__", "_keras_history", "_inbound_nodes", "_outbound_nodes"
+)
 require_set_by("keras:Layer._lock_state", "_tracker")
 
 
@@ -26,6 +28,11 @@ def source_of(tensor: keras.KerasTensor) -> tuple[Any, Any]:
     operation, call, _ = tensor._keras_history
     arguments = operation._inbound_nodes[call].arguments
     return operation, next(iter([*arguments.args, *arguments.kwargs.values()]), None)
+
+
+def readers_of(tensor: keras.KerasTensor) -> list[Any]:
+    """The operations that have been called on an input."""
+    return [node.operation for node in tensor._keras_history.operation._outbound_nodes]
 
 
 @contextlib.contextmanager

@@ -33,6 +33,7 @@ class Chain:
     fingerprints: list[Array]
     ids: list[Array]
     """For each map, `[rows, 2]`: each row's id, and whether it has one."""
+    last_delta: str | None = None
 
     @classmethod
     def at(cls, snapshot: Snapshot, name: str, path: str, bits: int, deltas: int = 0) -> Self:
@@ -92,7 +93,7 @@ def export_delta(model: keras.layers.Layer, path: str | os.PathLike[str]) -> Non
         )
 
     snapshot.write_together(write)
-    CHAINS[model] = after
+    CHAINS[model] = dataclasses.replace(after, last_delta=os.fspath(path))
 
 
 def _fingerprints(weight: Weight) -> Array:

@@ -73,13 +73,33 @@ class Publish(keras.callbacks.Callback):
     def on_train_end(self, logs: Any = None) -> None:
         self._publish()
 
+    def publish(self, model: keras.Model) -> None:
+        """Writes the next delta, or the export, outside `fit`. Call it after `remove`, for example.
+
+        >>> model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
+        >>> tso.callbacks.Publish("now", every=100).publish(model)
+        >>> sorted(tf.io.gfile.listdir("now"))
+        ['base', 'deltas']
+
+        Args:
+            model: The model to publish.
+        """
+        self.set_model(model)
+        self._publish()
+
     def _has_base(self) -> bool:
-        return self.model in CHAINS and CHAINS[self.model].path == self._base
+        """After a delta that went elsewhere, the folder's chain cannot go on."""
+        chain = CHAINS.get(self.model)
+        if chain is None or chain.path != self._base:
+            return False
+        return not chain.deltas or chain.last_delta == self._path_of(chain.deltas)
+
+    def _path_of(self, delta: int) -> str:
+        return str(tf.io.gfile.join(self._deltas, f"{delta:09}.delta"))
 
     def _publish(self) -> None:
         if self._has_base():
-            name = f"{CHAINS[self.model].deltas + 1:09}.delta"
-            export_delta(self.model, tf.io.gfile.join(self._deltas, name))
+            export_delta(self.model, self._path_of(CHAINS[self.model].deltas + 1))
             return
         export(self.model, self._base, updatable=True, **self._options)
         if getattr(self.model.distribute_strategy, "worker_index", 0) == 0:

@@ -12,6 +12,7 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments, target
+from tf_sparse_ops._src.compat.layers import readers_of, source_of
 from tf_sparse_ops._src.compat.tracing import execute_fn_for_device
 from tf_sparse_ops._src.compat.variables import is_trackable
 from tf_sparse_ops._src.export import requests
@@ -20,6 +21,8 @@ from tf_sparse_ops._src.export.snapshot import Served, Snapshot
 from tf_sparse_ops._src.export.staging import staged
 from tf_sparse_ops._src.export.updating import Updater
 from tf_sparse_ops._src.graph.graph import Graph
+from tf_sparse_ops._src.retrieval.layers.catalogue import Catalogue
+from tf_sparse_ops._src.retrieval.layers.retrieval import Retrieval
 
 Specs: TypeAlias = (
     "tf.TypeSpec | keras.InputSpec | keras.KerasTensor | Sequence[Specs] | Mapping[str, Specs]"
@@ -126,7 +129,8 @@ def _export(
     inputs: list[requests.Input],
     options: _Options,
 ) -> None:
-    specs, call = _specs_of(model, given), requests.with_bounded_sizes(model, options.limit)
+    specs = _specs_of(model, given)
+    call = requests.with_bounded_sizes(_without_targets(model), options.limit)
     snapshot = Snapshot(model, options.bits, hashes_maps=options.updatable or not options.kernels)
     served, name = Served(snapshot), uuid.uuid4().hex
     chain = Chain.at(snapshot, name, path, options.bits) if options.updatable else None
@@ -163,7 +167,28 @@ def _signature_of(model: keras.layers.Layer, given: Sequence[Specs] | None) -> l
         )
     if given is not None:
         return list(given)
+    if targets := _targets_of(model):
+        return [{name: each for name, each in model.input.items() if name not in targets}]
     return list(model.inputs) if isinstance(model, keras.Sequential) else [model.input]
+
+
+def _targets_of(model: keras.layers.Layer) -> dict[str, None]:
+    """The optional inputs that only the loss of a retrieval model reads."""
+    if not (hasattr(model, "inputs") and isinstance(model.input, Mapping)):
+        return {}
+    return {
+        name: None
+        for name, each in model.input.items()
+        if isinstance(each, keras.KerasTensor)
+        and getattr(source_of(each)[0], "optional", False)
+        and all(isinstance(reader, Catalogue | Retrieval) for reader in readers_of(each))
+    }
+
+
+def _without_targets(model: keras.layers.Layer) -> Callable[..., Any]:
+    if targets := _targets_of(model):
+        return lambda inputs: model(targets | inputs)
+    return model  # type: ignore[no-any-return]
 
 
 def _specs_of(model: keras.layers.Layer, given: list[Any]) -> list[Any]:

@@ -319,7 +319,11 @@ class EmbeddingCollection(TableLayer):
             The number of rows freed.
         """
         table = self._stored(name)
-        return _free([(table, table.own_rows_of(ids))], optimizer, reset_counts=False)
+        # Integers may also be the hashes that `vocabulary` gives for strings.
+        rows = table.own_rows_of(ids)
+        if kind_of(ids) == "strings" or not table.summed([len(rows)])[0]:
+            self._state.kinds.check_some_has_met(self._labels_of(name), "`remove`", ids)
+        return _free([(table, rows)], optimizer, reset_counts=False)
 
     def evict(
         self,
@@ -354,9 +358,12 @@ class EmbeddingCollection(TableLayer):
 
     def _take_kinds_of(self, old: Self, table: str) -> None:
         """Whether this table's features have had strings or integers, as an older layer knows."""
-        labels = [f"Feature {name!r}" for name, f in self.features.items() if f.table == table]
+        labels = self._labels_of(table)
         known = {label: kind for label, kind in old._state.kinds.saved().items() if label in labels}
         self._state.kinds.load(self._state.kinds.saved() | known, was_traced=self._state.was_traced)
+
+    def _labels_of(self, table: str) -> list[str]:
+        return [f"Feature {name!r}" for name, f in self.features.items() if f.table == table]
 
     def _stored(self, name: str) -> StoredTable:
         if name not in self._described.tables:

@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -52,6 +52,11 @@ class IdKinds:
         if kinds and self._is_shared and not self._met and call is not None:
             self._first_call = weakref.ref(call)
         self._met |= {name: sorted({*self._met.get(name, ()), kinds[name]}) for name in kinds}
+
+    def check_some_has_met(self, features: Iterable[str], name: str, ids: Any) -> None:
+        met = sorted({kind for each in features for kind in self._met.get(each, ())})
+        if met and (kind := kind_of(ids)):
+            _check(name, met, kind)
 
     def saved(self) -> dict[str, list[str]]:
         return dict(self._met)

@@ -78,7 +78,7 @@ def whole_pool(pool: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 
 
 def gathered(pool: tf.Tensor, dtype: tf.DType, rows: tf.Tensor) -> tf.Tensor:
-    """In an export, a fused bag may read the same table whole, and must find it not gathered from."""
+    """In an export, a fused bag may read the table whole, and must find it not gathered from."""
     if pool.dtype == tf.resource and not target.current().is_in_cpu_export:
         return tf.raw_ops.ResourceGather(resource=pool, indices=rows, dtype=dtype)
     return tf.gather(whole_pool(pool, dtype), rows)

@@ -13,7 +13,7 @@ from tf_sparse_ops._src.row_variable import Array, slabs
 from tf_sparse_ops._src.stock.hashing import hashed_slots
 from tf_sparse_ops._src.tables.config import Table
 from tf_sparse_ops._src.tables.native.id_map import index_of
-from tf_sparse_ops._src.tables.specs import OWNER_SEED, Clock
+from tf_sparse_ops._src.tables.specs import COUNTERS_FOR_A_WAITING_ID, OWNER_SEED, Clock
 from tf_sparse_ops._src.tables.storage.id_map import MapSize
 
 _SMALL_SKETCH = 1 << 20
@@ -113,17 +113,19 @@ def merged_map(
     for total in Clock.EVICTED, Clock.TURNED_AWAY:
         clock[total] = sum(each[total] for each in clocks) * (to.worker == 0)
     arrays = {"owners": owners, "slots": index_of(tf.constant(owners)).numpy(), "clock": clock}
-    older = None
+    merged = None
     for sketches, own_clock in zip(counters, clocks, strict=False):
         generations = np.split(sketches, [own_clock[Clock.OLDER_COUNTERS]])
-        if older is None:
-            size = min(max(map(len, generations)), max(new_counters, _SMALL_SKETCH))
-            older = np.zeros(size, sketches.dtype)
+        if merged is None:
+            most = max(new_counters, COUNTERS_FOR_A_WAITING_ID * len(owners), _SMALL_SKETCH)
+            merged = np.zeros(min(max(map(len, generations)), most), sketches.dtype)
         for generation in generations:
-            _add_counts(generation, older)
-    if older is not None:
-        clock[Clock.OLDER_COUNTERS] = len(older)
-        arrays["counters"] = np.concatenate([older, np.zeros(new_counters, older.dtype)])
+            _add_counts(generation, merged)
+    if merged is not None:
+        # As a newer generation that is full, they outlive one more whole generation.
+        clock[Clock.OLDER_COUNTERS] = older = max(new_counters, len(merged))
+        clock[Clock.WAITED] = len(merged) // COUNTERS_FOR_A_WAITING_ID
+        arrays["counters"] = np.concatenate([np.zeros(older, merged.dtype), merged])
     return arrays
 
 

@@ -1,0 +1,1 @@
+"""Finding the best items of a catalogue, and attention over histories."""
