@@ -174,6 +174,8 @@ build/peers/installed: | $(ENVIRONMENT)
 	-$(@D)/bin/pip install --quiet iopath pyre-extensions tensordict 'torchmetrics==1.0.3' tqdm
 	-$(@D)/bin/pip install --quiet 'paddlepaddle==3.3.*'
 	-$(@D)/bin/pip install --quiet 'mindspore==2.10.*'
+	-micromamba create --quiet --yes --prefix $(CURDIR)/build/pyg_lib --channel conda-forge \
+	  python=3.11 pyg-lib pytorch_geometric 'pytorch=*=cpu*'
 	touch $@
 
 clean:

@@ -65,6 +65,7 @@ nav:
       - graphs.md
       - graph_layers.md
       - graph_data.md
+      - links.md
   - Other ops:
       - sparse_apply_ftrl.md
       - stochastic_cast.md

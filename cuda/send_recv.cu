@@ -32,7 +32,28 @@ struct MatchingFold : PackFold<T, kSize, SumReducer> {
   }
 };
 
+// An edge is a loop if it lies in its sender's own run.
+struct CountLoop {
+  InEdges edges;
+  uint32_t* loops;
+
+  __device__ void operator()(int64_t e) const {
+    const uint32_t sender = edges.senders[e];
+    const uint32_t* starts = edges.runs.starts;
+    if (sender < edges.runs.count && e >= starts[sender] && e < starts[sender + 1]) {
+      atomicAdd(loops + sender, 1u);
+    }
+  }
+};
+
 }  // namespace
+
+// With a thread for each edge, so that a hub holds nothing up.
+const uint32_t* CountLoops(Device& device, const InEdges& edges) {
+  uint32_t* loops = device.AllocateZeros<uint32_t>(edges.runs.count);
+  device.ForEach(edges.runs.max_entries, CountLoop{edges, loops});
+  return loops;
+}
 
 void SumMatching(Device& device, const Gather& gather, ConstMatrix row_keys, ConstMatrix run_keys,
                  Matrix out) {

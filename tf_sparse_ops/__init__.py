@@ -11,10 +11,12 @@ from tf_sparse_ops._src.graph.attention import graph_attention
 from tf_sparse_ops._src.graph.degrees import gcn_weights
 from tf_sparse_ops._src.graph.edge_softmax import edge_softmax
 from tf_sparse_ops._src.graph.graph import Graph, as_graph
+from tf_sparse_ops._src.graph.layers.prediction import predict_nodes
 from tf_sparse_ops._src.graph.sampling import Sample, sample_neighbors, sample_non_edges
 from tf_sparse_ops._src.graph.send_recv import SendRecvDetails, graph_send_recv, send_u_recv
 from tf_sparse_ops._src.graph.send_ue_recv import send_ue_recv
 from tf_sparse_ops._src.graph.send_uv import send_uv
+from tf_sparse_ops._src.graph.splitting import split_edges
 from tf_sparse_ops._src.library import build_info
 from tf_sparse_ops._src.optim.ftrl import sparse_apply_ftrl
 from tf_sparse_ops._src.ranking.functions import (
@@ -70,6 +72,7 @@ __all__ = [
     "metrics",
     "optimizers",
     "portable",
+    "predict_nodes",
     "quantize_table",
     "quantized_embedding_bag",
     "rank_attention",
@@ -81,6 +84,7 @@ __all__ = [
     "sequence_attention",
     "softmax_loss",
     "sparse_apply_ftrl",
+    "split_edges",
     "stochastic_cast",
     "stochastic_cast_with_key",
     "top_k",

@@ -28,16 +28,35 @@ struct SampledEdges {
   int64_t* numbers;
 };
 
+// The edges from one type of node to another.
+struct Relation {
+  Endpoints to;
+  int src_type, dst_type;
+  Indices excluded;
+};
+
+struct NodeType {
+  int64_t num_nodes;
+  Indices seeds;
+};
+
 // Only what a sample reads of the graph is checked, so the cost does not depend on its size.
 struct SampleNeighborsArgs {
-  Endpoints to;
-  Indices seeds;
-  Indices excluded;
+  std::vector<NodeType> types;
+  std::vector<Relation> relations;
   std::vector<int64_t> fanouts;  // -1 takes all.
   Draws draws;
-  int64_t* nodes_after_hop;
-  std::function<SampledEdges(int hop, int64_t count)> allocate_edges;
-  std::function<int64_t*(int64_t count)> allocate_nodes;
+  int64_t* nodes_after_hop;  // For each hop and type.
+  std::function<SampledEdges(int hop, int relation, int64_t count)> allocate_edges;
+  std::function<int64_t*(int type, int64_t count)> allocate_nodes;
+
+  bool latest = false;  // Takes a node's last edges, in place of random ones.
+  // In time, each seed has a tree of its own, which sees only the edges below some number. `before`
+  // has those for each seed and relation, and a root is a node's seed. Seeds count through all
+  // types.
+  bool in_time = false;
+  const int64_t* before = nullptr;
+  std::function<int64_t*(int type, int64_t count)> allocate_roots = nullptr;
 };
 
 struct SampleNonEdgesArgs {

@@ -1,4 +1,5 @@
 // GCN's normalised sum. Scaling the nodes before and after it spares each edge a weight.
+// A device supplies CountLoops.
 #pragma once
 
 #include <cmath>
@@ -17,11 +18,9 @@ struct NodeScale {
 template <class A, class Device>
 const NodeScale<A>* NodeScales(Device& device, const InEdges& in_edges, bool self_loops) {
   const Runs runs = in_edges.runs;
-  const uint32_t* senders = in_edges.senders;
+  const uint32_t* loops = self_loops ? CountLoops(device, in_edges) : nullptr;
   return Tabulate<NodeScale<A>>(device, runs.count, [=] TSO_ON_DEVICE(int64_t node) {
-    int32_t extra = self_loops;
-    const int64_t end = self_loops ? runs.starts[node + 1] : 0;
-    for (int64_t e = runs.starts[node]; e < end; ++e) extra -= senders[e] == uint32_t(node);
+    const int64_t extra = loops ? 1 - int64_t{loops[node]} : 0;
     const int64_t degree = runs.Length(node) + extra;
     return NodeScale<A>{degree ? 1 / std::sqrt(A(degree)) : 0, A(extra)};
   });

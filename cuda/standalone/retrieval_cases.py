@@ -56,7 +56,7 @@ def sequence_attention(run: Kernels, scale: float) -> Iterator[Comparison]:
 
     def backward() -> list[Tensor]:
         run("sequences_grad", *given, grad, *grads)
-        return grads
+        return list(grads)
 
     def padded_attention(*arrays: Tensor) -> Tensor:
         zeros = torch.zeros(len(lengths) * longest, heads, 32)

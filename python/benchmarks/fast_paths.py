@@ -13,6 +13,7 @@ import numpy as np
 from absl import app, flags
 
 from python.benchmarks import suites
+from python.benchmarks.case import Case
 from python.benchmarks.worker import Worker
 
 ONLY = flags.DEFINE_string("only", "", "Times only the paths whose names match this pattern.")
@@ -32,7 +33,7 @@ _STEPS = {
 }
 
 
-def _median_seconds(case: suites.Case, path: str) -> list[float]:
+def _median_seconds(case: Case, path: str) -> list[float]:
     """With the path, and without."""
     arguments = case.make_inputs(np.random.default_rng(0)).arrays | case.options
     with contextlib.ExitStack() as stack:

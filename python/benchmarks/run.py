@@ -26,6 +26,9 @@ PEERS = flags.DEFINE_list("peers", None, "In place of the suite's peers.")
 PEER_PYTHON = flags.DEFINE_string(
     "peer_python", "build/peers/bin/python", "Has the peers other than TensorFlow."
 )
+PYG_LIB_PYTHON = flags.DEFINE_string(
+    "pyg_lib_python", "build/pyg_lib/bin/python", "Has PyG with pyg-lib, which pip lacks."
+)
 TOLOKERS = flags.DEFINE_string(
     "tolokers", None, "tolokers.npz, beside the other data sets. Without it, theirs are left out."
 )
@@ -55,6 +58,8 @@ def _start(stack: contextlib.ExitStack, contenders: Iterable[str]) -> dict[Worke
     workers = []
     for name in contenders:
         python = sys.executable if name.startswith(("ours", "tensorflow")) else PEER_PYTHON.value
+        if name == "pyg_lib" and Path(PYG_LIB_PYTHON.value).exists():
+            python = PYG_LIB_PYTHON.value
         workers.append(stack.enter_context(contextlib.closing(Worker(name, Path(python)))))
     return {worker: worker.ops() for worker in workers}
 

@@ -46,8 +46,14 @@ def _whole_steps(tolokers: Path | None) -> Iterator[Case]:
             rivals = ("dgl",) if "GAT" in layer else ("dgl", "pyg")
             yield Case(f"{layer}, {name}", "nodes", make, {"layer": layer}, goal, rivals)
     yield Case("GIN, 128 molecules", "molecules", workloads.molecules, {}, 1.2, ("pyg",))
-    yield Case("sampling", "sample", workloads.even_graph, {}, 2, ("dgl",))
-    yield Case("GraphSAGE with sampling", "sampled", workloads.even_graph, {}, 2, ("dgl",))
+    for name, op, samplers in (
+        ("sampling", "sample", ("dgl",)),
+        ("GraphSAGE with sampling", "sampled", ("dgl",)),
+        ("typed sampling", "sample_typed", ("dgl", "pyg_lib")),
+        ("sampling in time", "sample_in_time", ("pyg_lib",)),
+        ("link prediction with sampling", "links", ("dgl", "pyg_lib")),
+    ):
+        yield Case(name, op, workloads.even_graph, {}, 2, samplers, "ours_sampling")
     requests = partial(workloads.clicks, rows=[2_000_000] * 8, longest=40, batch=8192, count=4)
     for bits, goal in (8, 1.2), (4, 2):
         yield Case(f"serving int{bits}", "serve", requests, {"bits": bits}, goal, ("fbgemm",))

@@ -10,6 +10,7 @@ from python.benchmarks import inputs
 from python.benchmarks.inputs import Array, Inputs
 
 WIDTH, HEADS, SEEDS, FANOUTS, GIN_LAYERS = 64, 4, 1024, [15, 10], 4
+LINKS = 512
 NUMBERS = 13
 """The numeric features beside a recommender's ids."""
 TABLE_RATE, DENSE_RATE = 0.01, 0.001
@@ -67,6 +68,17 @@ def power_law(rng: Generator) -> Inputs:
 def even_graph(rng: Generator, nodes: int = 200_000, degree: int = 25) -> Inputs:
     x = rng.standard_normal([nodes, WIDTH], np.float32)
     return _labelled(rng, x, *rng.integers(nodes, size=[2, degree * nodes]))
+
+
+def relations(src: Array, dst: Array, size: int) -> dict[str, tuple[Array, Array]]:
+    """The same edges, dealt out among two types of `size` nodes."""
+    keys = "user__buys__item", "item__bought_by__user", "item__resembles__item"
+    return {key: (src[k::3] % size, dst[k::3] % size) for k, key in enumerate(keys)}
+
+
+def late_time(seeds: Any, edges: int) -> Any:
+    """For each seed, the number of an edge in the later half."""
+    return edges // 2 + seeds * 7919 % (edges // 2)
 
 
 def molecules(rng: Generator, count: int = 8, graphs: int = 128) -> Inputs:

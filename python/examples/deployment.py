@@ -1,6 +1,6 @@
 """Takes a trained model through a file, and packs its tables."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,11 +19,14 @@ def reloaded(model: keras.Model) -> keras.Model:
         return keras.saving.load_model(Path(folder, "model.keras"))
 
 
-def served(model: keras.Model) -> Any:
+def served(model: keras.Model, quantize: str | None = None) -> Callable[[Any], Any]:
     """Its export for stock TensorFlow, after it has been saved and loaded."""
     with TemporaryDirectory() as folder:
-        tso.export(reloaded(model), folder, kernels=False)
-        return tf.saved_model.load(folder)
+        # Loading turns tuples into lists, and `serve` would then refuse a data set's batches.
+        signature = [model.input] if isinstance(model.input, tuple) else None
+        tso.export(reloaded(model), folder, signature, kernels=False, quantize=quantize)
+        loaded = tf.saved_model.load(folder)
+    return lambda inputs: loaded.serve(inputs)  # `serve` alone would not keep the weights alive.
 
 
 def with_counted_inputs(model: keras.Model) -> keras.Model:

@@ -71,7 +71,7 @@ def main(path: Path) -> None:
     served = deployment.served(model)
     metrics = [tso.metrics.HitRate(TOP), tso.metrics.NDCG(TOP)]
     for inputs, last in batches(histories, trains=False):
-        best = served.serve({"seen": inputs["seen"]})
+        best = served({"seen": inputs["seen"]})
         for metric in metrics:
             metric.update_state(last, best)
     for name, metric in zip(("hit rate", "NDCG"), metrics, strict=True):

@@ -53,7 +53,7 @@ class Examples(NamedTuple):
 
 
 def split(data: ratings.Ratings) -> list[Examples]:
-    """For training, then each user's last item but one for validation, and the last for the test."""
+    """For training, validation and the test, which get each user's last two items."""
     starts, places = np.searchsorted(data.user, data.user), np.arange(len(data.user))
     left = np.searchsorted(data.user, data.user, "right") - places
     parts = [(places > starts) & wanted for wanted in (left > 2, left == 2, left == 1)]
@@ -119,9 +119,7 @@ def main(path: Path) -> None:
     report("popularity", by_popularity(train), test)
     report("two towers", lambda request: model(request | {"target": None}), test)
     for mode in None, "int8", "int4":
-        folder = program.scratch() / "served"
-        tso.export(deployment.reloaded(model), folder, kernels=False, quantize=mode)
-        report(f"served as {mode or 'float32'}", tf.saved_model.load(folder).serve, test)
+        report(f"served as {mode or 'float32'}", deployment.served(model, mode), test)
 
 
 if __name__ == "__main__":

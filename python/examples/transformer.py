@@ -38,7 +38,7 @@ def _block(x: Any, dropout: float) -> Any:
 
 
 def next_item_model(catalogue: NDArray[Any], dropout: float, k: int) -> keras.Model:
-    """Gives the best `k` items that a person has not seen. The output is tied to the input table."""
+    """Gives the best `k` items that a person has not seen. Its output is tied to its table."""
     seen = keras.Input([None], dtype="int64", ragged=True, name="seen")
     targets = keras.Input([None], dtype="int64", ragged=True, name="targets", optional=True)
     ids, _ = tso.layers.Catalogue(catalogue)(targets)

@@ -101,6 +101,32 @@ class Calls(Draw):
             "hops": hops,
         }
 
+    def sample_relations(self):
+        sizes, hops = [self.rows, self.other_rows], self.one_of([1, 2])
+        src_types, dst_types = self.rng.integers(2, size=[2, 2]).tolist()
+        self.count %= 40
+        graphs = [
+            self._graph(sizes[s], sizes[d]) for s, d in zip(src_types, dst_types, strict=True)
+        ]
+        seeds = [self.rng.integers(size, size=self.one_of([0, 1, 3])) for size in sizes]
+        groups = zip(*(graph["dst_groups"] for graph in graphs), strict=True)
+        before = self.rng.integers(-1, 14, size=[sum(map(len, seeds)), 2])
+        return dict(
+            zip(["starts", "edge_numbers", "neighbours"], map(list, groups), strict=True)
+        ) | {
+            "dst_index": [graph["dst_index"].astype(np.uint32) for graph in graphs],
+            "exclude_edges": list(self.rng.integers(self.count or 1, size=[2, min(self.count, 2)])),
+            "seeds": seeds,
+            "num_nodes": np.array(sizes),
+            "before": [before] * self.one_of([0, 1]),
+            "seed": self.rng.integers(-9, 9, size=2),
+            "src_types": src_types,
+            "dst_types": dst_types,
+            "fanouts": [self.one_of([-1, 0, 1, 2]) for _ in range(hops)],
+            "latest": self.one_of([False, True]),
+            "lists": 2 * hops,
+        }
+
     def sample_non_edges(self):
         self.count %= 12
         graph = self._graph(self.rows + 4, self.one_of([self.rows + 4, self.other_rows + 3]))
@@ -198,29 +224,58 @@ def _stream(*numbers):
 
 
 def sample_neighbors(dst_index, dst_groups, seeds, exclude_edges, seed, fanouts, hops):
-    if sorted(dst_groups[1]) != list(range(len(dst_index))):
+    lists = ([each] for each in (dst_index, *dst_groups, exclude_edges, seeds))
+    sizes, nodes, _, *edges = sample_relations(
+        *lists, None, [], seed, [0], [0], fanouts, False, hops
+    )
+    return [nodes, sizes, *edges]
+
+
+def _sources(dst_index, starts, edge_numbers, neighbours):
+    if sorted(edge_numbers) != list(range(len(dst_index))):
         raise NoRightResultError
-    src = dst_groups[2][np.argsort(dst_groups[1])]
-    _require_groups(dst_groups, dst_index.astype(np.int64), src)
-    nodes, sizes, all_edges = seeds.tolist(), [], []
+    src = neighbours[np.argsort(edge_numbers)]
+    _require_groups([starts, edge_numbers, neighbours], dst_index.astype(np.int64), src)
+    return src
+
+
+def _chosen(allowed, fanout, latest, *stream):
+    count, chosen = len(allowed) if fanout < 0 else min(fanout, len(allowed)), []
+    for k, last in enumerate(range(len(allowed) - count, len(allowed))):
+        drawn = _stream(*stream, k) * (last + 1) >> 64
+        chosen.append(last if latest or drawn in chosen else drawn)
+    return allowed[sorted(chosen)]
+
+
+def sample_relations(
+    dst_index, starts, edge_numbers, neighbours, exclude_edges, seeds, num_nodes, before, seed,
+    src_types, dst_types, fanouts, latest, lists,
+):  # fmt: skip
+    sources = list(map(_sources, dst_index, starts, edge_numbers, neighbours))
+    nodes, sizes, all_edges = [each.tolist() for each in seeds], [], []
+    roots = np.split(np.arange(sum(map(len, seeds))), np.cumsum([*map(len, seeds)])[:-1])
+    roots = [each.tolist() for each in roots]
     for hop, fanout in enumerate(fanouts):
-        all_edges.append([])
-        for place, node in enumerate(list(nodes)):
-            allowed, chosen = np.setdiff1d(np.flatnonzero(dst_index == node), exclude_edges), []
-            count = len(allowed) if fanout < 0 else min(fanout, len(allowed))
-            for k, last in enumerate(range(len(allowed) - count, len(allowed))):
-                drawn = _stream(*seed, hop, place, k) * (last + 1) >> 64
-                chosen.append(last if drawn in chosen else drawn)
-            for edge in allowed[sorted(chosen)]:
-                nodes += [src[edge]] * (src[edge] not in nodes)
-                source = place if src[edge] == node else nodes.index(src[edge])
-                all_edges[-1].append((source, place, edge))
-        sizes.append(len(nodes))
-    return [
-        nodes,
-        sizes,
-        *([edge[part] for edge in edges] for part in range(3) for edges in all_edges),
-    ]
+        known = [list(each) for each in nodes]
+        for r, (s, d) in enumerate(zip(src_types, dst_types, strict=True)):
+            all_edges.append([])
+            for place, node in enumerate(known[d]):
+                allowed = np.setdiff1d(np.flatnonzero(dst_index[r] == node), exclude_edges[r])
+                allowed = allowed[allowed < before[0][roots[d][place], r]] if before else allowed
+                for edge in _chosen(allowed, fanout, latest, *seed, hop * len(sources) + r, place):
+                    other = sources[r][edge]
+                    if s == d and other == node:
+                        source = place
+                    elif before or other not in nodes[s]:
+                        source = len(nodes[s])
+                        nodes[s].append(other)
+                        roots[s].append(roots[d][place])
+                    else:
+                        source = nodes[s].index(other)
+                    all_edges[-1].append((source, place, edge))
+        sizes += map(len, nodes)
+    ends = ([edge[part] for edge in edges] for part in range(3) for edges in all_edges)
+    return [sizes, *nodes, *(roots if before else [[]] * len(roots)), *ends]
 
 
 def sample_non_edges(count, seed, loops, **call):

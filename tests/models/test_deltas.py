@@ -300,7 +300,7 @@ def test_a_published_folder_never_has_a_gap(rng, tmp_path):
     model, publish = make_model(), tso.callbacks.Publish(tmp_path, every=9)
     model.fit(*batch(rng), callbacks=[publish], verbose=0)
     publish.publish(model)
-    assert len(os.listdir(tmp_path / "deltas")) == 2
+    assert len(list((tmp_path / "deltas").iterdir())) == 2
     tso.export_delta(model, tmp_path / "elsewhere")
     model.fit(*batch(rng), callbacks=[publish], verbose=0)
     served = tf.saved_model.load(tmp_path / "base")

@@ -116,6 +116,12 @@ OTHERS = {
     "GCNConv sparse": Step(lambda: layers.GCNConv(4), [tf.SparseTensorSpec([None, 8]), LIST, LIST]),
     "GATConv lists": Step(lambda: layers.GATConv(4, 2), [ROWS, LIST, LIST]),
     "EdgeSoftmax lists": Step(layers.EdgeSoftmax, [ROWS, LIST]),
+    "TypedConv": Step(
+        lambda: layers.TypedConv({"a__r__b": layers.SAGEConv(4)}),
+        [{"a": ROWS, "b": ROWS}, {"a__r__b": GRAPH}],
+    ),
+    "Destinations": Step(layers.Destinations, [ROWS, GRAPH]),
+    "DropEdge": Step(lambda: layers.DropEdge(0.5), [GRAPH, ROWS]),
     "GraphPool": Step(layers.GraphPool, [ROWS, LIST]),
     "RankAttention": Step(
         lambda: layers.RankAttention(4, 2), [ROWS, tf.TensorSpec([None, 5], tf.int64)]

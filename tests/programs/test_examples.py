@@ -78,3 +78,22 @@ def test_a_graph_model_beats_its_baseline_on_generated_data(example, flag):
     out, (baseline, score) = run_example(example, flag)
     assert "generated" in out
     assert score > 1.1 * baseline
+
+
+@pytest.mark.slow
+def test_papers_are_classified_by_their_authors():
+    _, scores = run_example("typed_nodes", "--seeds=1")
+    assert min(scores) > 0.8
+
+
+@pytest.mark.slow
+def test_the_next_message_is_found_by_the_last_ones():
+    _, scores = run_example("next_message", "--epochs=4")
+    assert min(scores) > 0.8  # Chance is 0.5.
+
+
+@pytest.mark.slow
+def test_links_to_films_are_found_with_and_without_a_graph_layer():
+    _, scores = run_example("film_links", "--epochs=10")
+    assert len(scores) == 2
+    assert min(scores) > 0.15  # Chance is 20 in 300.

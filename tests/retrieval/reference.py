@@ -1,5 +1,7 @@
 """Plain NumPy, with every score at once."""
 
+import itertools
+
 import numpy as np
 
 
@@ -36,7 +38,7 @@ def sequence_attention(query, key, value, splits, upstream, causal, scale, activ
     """The output, the logarithms of the denominators, and the gradients of the three floats."""
     out, log_sums = np.zeros(value.shape), np.zeros(query.shape[:2])
     of_query, of_key, of_value = (np.zeros(x.shape) for x in (query, key, value))
-    for begin, end in zip(splits[:-1], splits[1:], strict=True):
+    for begin, end in itertools.pairwise(splits):
         for place in range(begin, end):
             seen = slice(begin, place + 1 if causal else end)
             scores = scale * np.einsum("hc,thc->th", query[place], key[seen])

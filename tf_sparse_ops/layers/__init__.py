@@ -3,6 +3,7 @@
 from tf_sparse_ops._src import public as _public
 from tf_sparse_ops._src.cast.layers import StochasticCast
 from tf_sparse_ops._src.dense.layers import ConcatDense
+from tf_sparse_ops._src.graph.layers.blocks import Destinations, DropEdge
 from tf_sparse_ops._src.graph.layers.gat_conv import GATConv
 from tf_sparse_ops._src.graph.layers.gatv2_conv import GATv2Conv
 from tf_sparse_ops._src.graph.layers.gcn_conv import GCNConv
@@ -14,6 +15,7 @@ from tf_sparse_ops._src.graph.layers.rgcn_conv import RGCNConv
 from tf_sparse_ops._src.graph.layers.sage_conv import SAGEConv
 from tf_sparse_ops._src.graph.layers.send_recv import EdgeSoftmax, SendRecv, SendUERecv, SendUV
 from tf_sparse_ops._src.graph.layers.transformer_conv import TransformerConv
+from tf_sparse_ops._src.graph.layers.typed_conv import TypedConv
 from tf_sparse_ops._src.ranking.layers import RankAttention
 from tf_sparse_ops._src.retrieval.layers.catalogue import Catalogue
 from tf_sparse_ops._src.retrieval.layers.places import PerPlace
@@ -27,6 +29,8 @@ from tf_sparse_ops._src.tables.layers.hashed_fields import HashedFields
 __all__ = [
     "Catalogue",
     "ConcatDense",
+    "Destinations",
+    "DropEdge",
     "EdgeSoftmax",
     "EmbeddingBag",
     "EmbeddingCollection",
@@ -50,6 +54,7 @@ __all__ = [
     "SequenceAttention",
     "StochasticCast",
     "TransformerConv",
+    "TypedConv",
 ]
 
 _public.claim_classes(__name__)

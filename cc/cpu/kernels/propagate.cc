@@ -43,6 +43,13 @@ void SumAndScale(Device& device, const Gather& scaled, const engine::NodeScale<f
   TSO_DISPATCH(SumAndScale)(device, scaled, nodes, out);
 }
 
+const uint32_t* CountLoops(Device& device, const InEdges& edges) {
+  const uint32_t *starts = edges.runs.starts, *senders = edges.senders;
+  return engine::Tabulate<uint32_t>(device, edges.runs.count, [=](int64_t node) {
+    return std::count(senders + starts[node], senders + starts[node + 1], uint32_t(node));
+  });
+}
+
 const Implement<PropagateArgs> kPropagate(engine::Run);
 
 }  // namespace tso::cpu

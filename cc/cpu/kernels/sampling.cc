@@ -26,33 +26,56 @@ inline Span EdgesAt(const Endpoints& end, int64_t node) {
   return span;
 }
 
-// Gives each node the place at which it first came.
+// The edges that one relation has drawn in a hop.
+struct Drawn : SampledEdges {
+  int64_t count;
+};
+
+// The sample's nodes of one type, in the order in which they came.
 class NodePlaces {
  public:
-  NodePlaces(ScratchAllocator& scratch, Indices seeds, int64_t num_nodes)
-      : scratch_(scratch), num_nodes_(num_nodes), nodes_(scratch.Allocate<uint32_t>(seeds.size)) {
-    for (; size_ < seeds.size; ++size_) nodes_[size_] = seeds[size_];
+  NodePlaces(ScratchAllocator& scratch, const NodeType& type, int64_t first_root, bool in_time)
+      : scratch_(scratch), num_nodes_(type.num_nodes), in_time_(in_time) {
+    MakeRoom(type.seeds.size);
+    for (; size_ < type.seeds.size; ++size_) {
+      nodes_[size_] = type.seeds[size_];
+      if (in_time) roots_[size_] = first_root + size_;
+    }
   }
 
   Indices nodes() const { return IndicesOf(nodes_, size_); }
+  const uint32_t* roots() const { return roots_; }
 
-  // Replaces each node by its place.
-  void Number(int64_t* nodes, int64_t count) {
-    const int64_t most = size_ + Min(count, num_nodes_);
-    CheckLimit("the size of the sample", most);
-    nodes_ = std::copy_n(nodes_, size_, scratch_.Allocate<uint32_t>(most + 1)) - size_;
+  // Gives each edge a source of its own, in the tree of its destination. A loop stays a loop.
+  void Branch(const Drawn& edges, const NodePlaces& destinations) {
+    MakeRoom(edges.count);
+    for (int64_t e = 0; e < edges.count; ++e) {
+      const int64_t dst = edges.dst[e];
+      const bool is_loop = &destinations == this && nodes_[dst] == edges.src[e];
+      nodes_[size_] = edges.src[e];
+      roots_[size_] = destinations.roots_[dst];
+      edges.src[e] = is_loop ? dst : size_++;
+    }
+  }
+
+  // Replaces each source by the place at which it first came.
+  void Number(const std::vector<Drawn>& lists) {
+    int64_t count = 0;
+    for (const Drawn& edges : lists) count += edges.count;
+    if (count == 0) return;
+    const int64_t most = MakeRoom(Min(count, num_nodes_));
     const ScratchAllocator::Scope scope(scratch_);
     // A slot for every node needs no probing, and is as cheap to clear while the graph is small.
     if (num_nodes_ <= 8 * most) {
       uint32_t* places = Cleared<uint32_t>(num_nodes_);
       return NumberWith(
-          nodes, count, [=](uint32_t node) { return places + node; },
+          lists, [=](uint32_t node) { return places + node; },
           [=](uint32_t node) -> uint32_t& { return places[node]; });
     }
     const uint64_t size = 2 * most;
     Slot* slots = Cleared<Slot>(size);
     const auto home = [=](uint32_t node) { return slots + ((Scramble(node) >> 32) * size >> 32); };
-    NumberWith(nodes, count, home, [=](uint32_t node) -> uint32_t& {
+    NumberWith(lists, home, [=](uint32_t node) -> uint32_t& {
       Slot* slot = home(node);
       while (slot->node != node && slot->node != kEmpty)
         slot = slot + 1 == slots + size ? slots : slot + 1;
@@ -73,35 +96,51 @@ class NodePlaces {
     return static_cast<T*>(std::memset(scratch_.Allocate<T>(size), 0xFF, size * sizeof(T)));
   }
 
+  // Returns the most nodes that there can then be. One more fits.
+  int64_t MakeRoom(int64_t more) {
+    const int64_t most = size_ + more;
+    CheckLimit("the size of the sample", most);
+    const auto moved = [&](uint32_t* list) {
+      return std::copy_n(list, size_, scratch_.Allocate<uint32_t>(most + 1)) - size_;
+    };
+    nodes_ = moved(nodes_);
+    if (in_time_) roots_ = moved(roots_);
+    return most;
+  }
+
   template <class Home, class PlaceOf>
-  void NumberWith(int64_t* nodes, int64_t count, Home home, PlaceOf place_of) {
+  void NumberWith(const std::vector<Drawn>& lists, Home home, PlaceOf place_of) {
     constexpr int64_t kAhead = 24;
     for (int64_t place = size_; place-- > 0;) place_of(nodes_[place]) = place;
     uint32_t size = size_;
-    for (int64_t e = 0; e < count; ++e) {
-      __builtin_prefetch(home(nodes[Min(e + kAhead, count - 1)]));
-      // Whether a node is new cannot be predicted, so there is no branch on it.
-      uint32_t& place = place_of(nodes_[size] = nodes[e]);
-      nodes[e] = place = Min(place, size);
-      size += place == size;
+    for (const Drawn& edges : lists) {
+      int64_t *nodes = edges.src, count = edges.count;
+      for (int64_t e = 0; e < count; ++e) {
+        __builtin_prefetch(home(nodes[Min(e + kAhead, count - 1)]));
+        // Whether a node is new cannot be predicted, so there is no branch on it.
+        uint32_t& place = place_of(nodes_[size] = nodes[e]);
+        nodes[e] = place = Min(place, size);
+        size += place == size;
+      }
     }
     size_ = size;
   }
 
   ScratchAllocator& scratch_;
   int64_t num_nodes_;
-  uint32_t* nodes_;
+  bool in_time_;
+  uint32_t *nodes_ = nullptr, *roots_ = nullptr;
   int64_t size_ = 0;
 };
 
 // Where the excluded edges lie among the grouped ones, in order. A node's edges are in order too.
-std::vector<int64_t> ExcludedPlaces(Device& device, const SampleNeighborsArgs& args) {
-  const Endpoints& to = args.to;
-  engine::RequireInRange(device, "exclude_edges", args.excluded, 0, to.index.size);
+std::vector<int64_t> ExcludedPlaces(Device& device, const Relation& relation) {
+  const Endpoints& to = relation.to;
+  engine::RequireInRange(device, "exclude_edges", relation.excluded, 0, to.index.size);
   const uint32_t* edges = Words(to.lists.edges);
   std::vector<int64_t> places;
-  for (int64_t i = 0; i < args.excluded.size; ++i) {
-    const int64_t edge = args.excluded[i], node = to.index[edge];
+  for (int64_t i = 0; i < relation.excluded.size; ++i) {
+    const int64_t edge = relation.excluded[i], node = to.index[edge];
     if (uint64_t(node) >= uint64_t(to.num_nodes))
       throw InvalidArgument(engine::NotInRange(device, to.name, to.index, edge, 0, to.num_nodes));
     const Span span = EdgesAt(to, node);
@@ -144,28 +183,54 @@ struct Choice {
   const int64_t *excluded, *excluded_end;
 };
 
-Choice* ChoicesOf(Device& device, const SampleNeighborsArgs& args, int64_t fanout, Indices nodes,
-                  const std::vector<int64_t>& excluded, int64_t& total) {
+// Shortens each choice to the edges whose number is below its tree's bound.
+void KeepEarlier(Device& device, const SampleNeighborsArgs& args, int relation,
+                 const NodePlaces& places, Choice* choices) {
+  constexpr int64_t kAhead = 8;
+  const uint32_t* edges = Words(args.relations[relation].to.lists.edges);
+  device.ForEachRange(places.nodes().size, 60, [&](int, int64_t begin, int64_t end) {
+    for (int64_t place = begin; place < end; ++place) {
+      const Choice& ahead = choices[Min(place + kAhead, end - 1)];
+      __builtin_prefetch(edges + ahead.first_edge + ahead.size / 2);
+      const int64_t bound = args.before[places.roots()[place] * args.relations.size() + relation];
+      const uint32_t* own = edges + choices[place].first_edge;
+      choices[place].size = std::lower_bound(own, own + choices[place].size, bound) - own;
+    }
+  });
+}
+
+Choice* ChoicesOf(Device& device, const SampleNeighborsArgs& args, int relation, int64_t fanout,
+                  const NodePlaces& places, const std::vector<int64_t>& excluded, int64_t& total) {
+  const Endpoints& to = args.relations[relation].to;
+  const Indices nodes = places.nodes();
   Choice* choices = device.scratch().Allocate<Choice>(nodes.size);
+  for (int64_t place = 0; place < nodes.size; ++place) {
+    __builtin_prefetch(Words(to.lists.starts) + nodes[Min(place + 16, nodes.size - 1)]);
+    const Span span = EdgesAt(to, nodes[place]);
+    choices[place] = {uint32_t(span.begin), uint32_t(span.end - span.begin)};
+  }
+  if (args.in_time) KeepEarlier(device, args, relation, places, choices);
   const int64_t *begin = excluded.data(), *end = begin + excluded.size();
   total = 0;
-  for (int64_t place = 0; place < nodes.size; ++place) {
-    __builtin_prefetch(Words(args.to.lists.starts) + nodes[Min(place + 16, nodes.size - 1)]);
-    const Span span = EdgesAt(args.to, nodes[place]);
-    const int64_t* first = std::lower_bound(begin, end, span.begin);
-    const int64_t* last = std::lower_bound(first, end, span.end);
-    const uint32_t size = span.end - span.begin - (last - first);
-    const uint32_t count = fanout < 0 ? size : Min<int64_t>(size, fanout);
-    choices[place] = {uint32_t(span.begin), size, count, uint32_t(total), first, last};
-    total += count;
+  for (Choice* choice = choices; choice < choices + nodes.size; ++choice) {
+    choice->excluded = std::lower_bound(begin, end, choice->first_edge);
+    choice->excluded_end = choice->excluded;
+    const int64_t stop = int64_t{choice->first_edge} + choice->size;
+    if (choice->excluded != end && *choice->excluded < stop) {
+      choice->excluded_end = std::lower_bound(choice->excluded, end, stop);
+    }
+    choice->size -= choice->excluded_end - choice->excluded;
+    choice->count = fanout < 0 ? choice->size : Min<int64_t>(choice->size, fanout);
+    choice->first_result = total;
+    total += choice->count;
   }
   CheckLimit("the size of the sample", total);
   return choices;
 }
 
 // Leaves the sources as the graph numbers them.
-void DrawEdges(const EdgeLists& lists, Draws draws, const Choice* choices, int64_t begin,
-               int64_t end, SampledEdges out) {
+void DrawEdges(const EdgeLists& lists, Draws draws, bool latest, const Choice* choices,
+               int64_t begin, int64_t end, SampledEdges out) {
   const uint32_t *neighbours = Words(lists.neighbours), *edges = Words(lists.edges);
   // The places that were drawn are read this many nodes later, once they have arrived.
   constexpr int64_t kLag = 8;
@@ -173,7 +238,11 @@ void DrawEdges(const EdgeLists& lists, Draws draws, const Choice* choices, int64
     if (place < end) {
       const Choice& choice = choices[place];
       int64_t* drawn = out.numbers + choice.first_result;
-      DrawSubset(draws.Branch(place), choice.size, choice.count, drawn);
+      if (latest) {
+        std::iota(drawn, drawn + choice.count, choice.size - choice.count);
+      } else {
+        DrawSubset(draws.Branch(place), choice.size, choice.count, drawn);
+      }
       const int64_t* next = choice.excluded;
       for (uint32_t k = 0; k < choice.count; ++k) {
         const int64_t rank = choice.first_edge + drawn[k];
@@ -194,35 +263,79 @@ void DrawEdges(const EdgeLists& lists, Draws draws, const Choice* choices, int64
 }
 
 // A repeated seed has several places. Its loops must stay loops, or a layer would add another.
-void KeepLoopsOfSeeds(Indices nodes, int64_t num_seeds, SampledEdges edges, int64_t count) {
-  for (int64_t e = 0; e < count && edges.dst[e] < num_seeds; ++e) {
+void KeepLoopsOfSeeds(Indices nodes, int64_t num_seeds, const Drawn& edges) {
+  for (int64_t e = 0; e < edges.count && edges.dst[e] < num_seeds; ++e) {
     if (nodes[edges.src[e]] == nodes[edges.dst[e]]) edges.src[e] = edges.dst[e];
   }
 }
 
-void SampleNeighbors(Device& device, const SampleNeighborsArgs& args) {
-  const int64_t num_nodes = args.to.num_nodes;
-  engine::RequireInRange(device, "seeds", args.seeds, 0, num_nodes);
-  const std::vector<int64_t> excluded = ExcludedPlaces(device, args);
-  NodePlaces places(device.scratch(), args.seeds, num_nodes);
-  for (size_t hop = 0; hop < args.fanouts.size(); ++hop) {
-    int64_t count;
-    const Indices nodes = places.nodes();
-    const Choice* choices = ChoicesOf(device, args, args.fanouts[hop], nodes, excluded, count);
-    const SampledEdges out = args.allocate_edges(hop, count);
-    device.ForEachRange(
-        nodes.size, 30.0 * count / (nodes.size + 1), [&](int, int64_t begin, int64_t end) {
-          DrawEdges(args.to.lists, args.draws.Branch(hop), choices, begin, end, out);
-        });
-    device.Require(count, InRange{{out.src, true, count}, 0, num_nodes}, [&](int64_t e) {
-      return Message("`graph.neighbours` holds ", out.src[e], ", which is not in [0, ", num_nodes,
-                     ")");
-    });
-    places.Number(out.src, count);
-    KeepLoopsOfSeeds(places.nodes(), args.seeds.size, out, count);
-    args.nodes_after_hop[hop] = places.nodes().size;
+Drawn DrawRelation(Device& device, const SampleNeighborsArgs& args, int hop, int number,
+                   const NodePlaces& destinations, const std::vector<int64_t>& excluded) {
+  const Relation& relation = args.relations[number];
+  const int64_t size = destinations.nodes().size;
+  const int64_t num_sources = args.types[relation.src_type].num_nodes;
+  int64_t count;
+  const Choice* choices =
+      ChoicesOf(device, args, number, args.fanouts[hop], destinations, excluded, count);
+  const SampledEdges out = args.allocate_edges(hop, number, count);
+  const Draws draws = args.draws.Branch(hop * args.relations.size() + number);
+  device.ForEachRange(size, 30.0 * count / (size + 1), [&](int, int64_t begin, int64_t end) {
+    DrawEdges(relation.to.lists, draws, args.latest, choices, begin, end, out);
+  });
+  device.Require(count, InRange{{out.src, true, count}, 0, num_sources}, [&](int64_t e) {
+    return Message("`graph.neighbours` holds ", out.src[e], ", which is not in [0, ", num_sources,
+                   ")");
+  });
+  return {out, count};
+}
+
+// Turns the sources of a hop into places.
+void PlaceSources(const SampleNeighborsArgs& args, const std::vector<Drawn>& drawn,
+                  std::vector<NodePlaces>& places) {
+  std::vector<std::vector<Drawn>> by_type(places.size());
+  for (size_t r = 0; r < drawn.size(); ++r) {
+    const Relation& relation = args.relations[r];
+    if (args.in_time) places[relation.src_type].Branch(drawn[r], places[relation.dst_type]);
+    by_type[relation.src_type].push_back(drawn[r]);
   }
-  std::copy_n(Words(places.nodes()), places.nodes().size, args.allocate_nodes(places.nodes().size));
+  if (args.in_time) return;
+  for (size_t type = 0; type < places.size(); ++type) places[type].Number(by_type[type]);
+  for (size_t r = 0; r < drawn.size(); ++r) {
+    if (const int type = args.relations[r].src_type; type == args.relations[r].dst_type) {
+      KeepLoopsOfSeeds(places[type].nodes(), args.types[type].seeds.size, drawn[r]);
+    }
+  }
+}
+
+void SampleNeighbors(Device& device, const SampleNeighborsArgs& args) {
+  std::vector<NodePlaces> places;
+  int64_t num_seeds = 0;
+  for (const NodeType& type : args.types) {
+    engine::RequireInRange(device, "seeds", type.seeds, 0, type.num_nodes);
+    places.emplace_back(device.scratch(), type, num_seeds, args.in_time);
+    CheckLimit("the number of seeds", num_seeds += type.seeds.size);
+  }
+  std::vector<std::vector<int64_t>> excluded;
+  for (const Relation& each : args.relations) excluded.push_back(ExcludedPlaces(device, each));
+
+  int64_t* nodes_after_hop = args.nodes_after_hop;
+  for (size_t hop = 0; hop < args.fanouts.size(); ++hop) {
+    std::vector<Drawn> drawn;
+    for (size_t r = 0; r < args.relations.size(); ++r) {
+      drawn.push_back(
+          DrawRelation(device, args, hop, r, places[args.relations[r].dst_type], excluded[r]));
+    }
+    PlaceSources(args, drawn, places);
+    for (const NodePlaces& each : places) *nodes_after_hop++ = each.nodes().size;
+  }
+  for (size_t type = 0; type < places.size(); ++type) {
+    const Indices nodes = places[type].nodes();
+    std::copy_n(Words(nodes), nodes.size, args.allocate_nodes(type, nodes.size));
+    const int64_t roots = args.in_time ? nodes.size : 0;
+    if (args.allocate_roots) {
+      std::copy_n(places[type].roots(), roots, args.allocate_roots(type, roots));
+    }
+  }
 }
 
 bool IsAvoided(const SampleNonEdgesArgs& args, int64_t src, int64_t dst) {

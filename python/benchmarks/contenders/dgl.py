@@ -1,5 +1,6 @@
 """DGL, with its graphs' formats and GCN's normalisation worked out beforehand."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from python.benchmarks import workloads
 from python.benchmarks.contenders import torch_training
 from python.benchmarks.inputs import Array
 from python.benchmarks.measure import Ways, in_turn
-from python.benchmarks.workloads import FANOUTS, HEADS, WIDTH
+from python.benchmarks.workloads import FANOUTS, HEADS, LINKS, WIDTH
 
 to_numpy = torch_training.to_numpy
 
@@ -98,4 +99,37 @@ def sampled(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
     yield "DGL", torch_training.training(layers, hidden, batches, is_random=True)
 
 
-OPS = [nodes, sample, sampled]
+def sample_typed(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
+    relations = workloads.relations(src, dst, size := len(x) // 2)
+    ends = {tuple(key.split("__")): tuple(map(torch.tensor, own)) for key, own in relations.items()}
+    graph = dgl.heterograph(ends, {"user": size, "item": size}).formats("csc")
+    sampler = dgl.dataloading.NeighborSampler(FANOUTS[::-1])
+
+    def run(seeds: Tensor) -> None:
+        sampler.sample_blocks(graph, {"item": seeds})
+
+    yield "DGL", in_turn(run, list(torch.tensor(workloads.seed_batches(size))))
+
+
+def links(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
+    graph, rows = _graph(src, dst, len(x)).long(), torch.tensor(x)
+    graph.create_formats_()
+    sampler = dgl.dataloading.as_edge_prediction_sampler(
+        dgl.dataloading.NeighborSampler(FANOUTS[::-1]),
+        exclude="self",
+        negative_sampler=dgl.dataloading.negative_sampler.PerSourceUniform(1),
+    )
+    endless = itertools.cycle(torch.arange(1000 * LINKS).split(LINKS))
+    layers = [_LAYERS["GraphSAGE"](WIDTH) for _ in FANOUTS]
+
+    def hidden() -> Tensor:
+        sources, true, false, blocks = sampler.sample(graph, next(endless))
+        out = _through(layers, blocks, rows.index_select(0, sources))
+        first, second = map(torch.cat, zip(true.edges(), false.edges(), strict=True))
+        return out[first] * out[second]
+
+    truth = (torch.arange(2 * LINKS) < LINKS).float()
+    yield "DGL", torch_training.training(layers, hidden, [(truth,)] * 4, is_random=True)
+
+
+OPS = [nodes, sample, sampled, sample_typed, links]

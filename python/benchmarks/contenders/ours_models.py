@@ -14,7 +14,7 @@ from python.benchmarks import workloads
 from python.benchmarks.contenders import graph_mode
 from python.benchmarks.inputs import Array
 from python.benchmarks.measure import SelfTimed, Step, Ways, in_turn
-from python.benchmarks.workloads import DENSE_RATE, EPSILON, FANOUTS, HEADS, TABLE_RATE, WIDTH
+from python.benchmarks.workloads import DENSE_RATE, EPSILON, HEADS, TABLE_RATE, WIDTH
 
 to_numpy, peak_bytes = graph_mode.to_numpy, graph_mode.peak_bytes
 
@@ -28,7 +28,7 @@ def _any_length(batch: Any) -> Any:
     return tf.nest.map_structure(spec, batch)
 
 
-def _compiled(inputs: Any, hidden: keras.KerasTensor, tables: Any = None) -> keras.Model:
+def compiled(inputs: Any, hidden: keras.KerasTensor, tables: Any = None) -> keras.Model:
     model = keras.Model(inputs, keras.layers.Dense(1)(hidden))
     for weight in model.trainable_weights:
         if weight.name != "embeddings":
@@ -136,7 +136,7 @@ def recommender_and_batches(
     else:
         hidden = tso.layers.ConcatDense(WIDTH, "relu")(parts)
     optimizer = tso.optimizers.RowwiseAdagrad(TABLE_RATE, 0.0, EPSILON)
-    return _compiled(inputs, hidden, optimizer), batches
+    return compiled(inputs, hidden, optimizer), batches
 
 
 def recommender(feed: str | None = None, steps: int = 1, **arguments: Any) -> Ways:
@@ -155,7 +155,7 @@ def nodes(x: Array, src: Array, dst: Array, labels: Array, layer: str) -> Ways:
     for _ in range(2):
         hidden = convolution(activation="relu")(hidden, graph)
     batch = (tf.constant(x), tso.Graph(src, dst, len(x))), tf.constant(labels, tf.float32)
-    yield "ours", _training(_compiled(inputs, hidden), [batch] * 2)
+    yield "ours", _training(compiled(inputs, hidden), [batch] * 2)
 
 
 def molecules(**arrays: Array) -> Ways:
@@ -171,40 +171,8 @@ def molecules(**arrays: Array) -> Ways:
     for _ in range(workloads.GIN_LAYERS):
         network = keras.Sequential([keras.layers.Dense(WIDTH, "relu") for _ in range(2)])
         hidden = tso.layers.GINConv(network)(hidden, graph)
-    model = _compiled(inputs, tso.layers.GraphPool("sum")(hidden, sizes))
+    model = compiled(inputs, tso.layers.GraphPool("sum")(hidden, sizes))
     yield "ours", _training(model, batches)
-
-
-def _on_samples(x: Array, src: Array, dst: Array, use: Any) -> Step:
-    graph = tso.Graph(src, dst, len(x))
-
-    @tf.function(autograph=False)
-    def step(seeds: tf.Tensor) -> Any:
-        return use(seeds, tso.sample_neighbors(graph, seeds, FANOUTS, seeds[:2]))
-
-    def run(seeds: tf.Tensor) -> None:
-        step(seeds)
-
-    return in_turn(run, list(map(tf.constant, workloads.seed_batches(len(x)))))
-
-
-def sample(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
-    yield "ours", _on_samples(x, src, dst, lambda _, sample: (sample.nodes, sample.blocks))
-
-
-def sampled(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
-    blocks = tuple(tso.Graph.keras_input(f"block_{hop}") for hop in range(len(FANOUTS)))
-    hidden = features = keras.Input([WIDTH])
-    for block in blocks:
-        hidden = tso.layers.SAGEConv(WIDTH, activation="relu")(hidden, block)
-    model = _compiled((features, blocks), hidden)
-    rows, targets = tf.constant(x), tf.constant(labels, tf.float32)
-
-    def train(seeds: tf.Tensor, sample: tso.Sample) -> Any:
-        given = tf.gather(rows, sample.nodes), sample.blocks
-        return model.train_step((given, tf.gather(targets, seeds)))
-
-    yield "ours", _on_samples(x, src, dst, train)
 
 
 def serve(rows: Array, values: Array, lengths: Array, bits: int, **_: Array) -> Ways:
@@ -219,4 +187,4 @@ def serve(rows: Array, values: Array, lengths: Array, bits: int, **_: Array) -> 
     yield "ours", _compiled_step(layer, batches)
 
 
-OPS = [recommender, nodes, molecules, sample, sampled, serve]
+OPS = [recommender, nodes, molecules, serve]

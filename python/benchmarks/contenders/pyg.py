@@ -14,12 +14,12 @@ from python.benchmarks.workloads import GIN_LAYERS, WIDTH
 to_numpy = torch_training.to_numpy
 
 
-def _edge_index(src: Array, dst: Array) -> Tensor:
+def edge_index(src: Array, dst: Array) -> Tensor:
     return torch.stack([torch.tensor(src), torch.tensor(dst)])
 
 
 def nodes(x: Array, src: Array, dst: Array, labels: Array, layer: str) -> Ways:
-    edges, weights, widths = _edge_index(src, dst), None, (x.shape[1], WIDTH)
+    edges, weights, widths = edge_index(src, dst), None, (x.shape[1], WIDTH)
     if layer == "GCN":
         edges, weights = nn.conv.gcn_conv.gcn_norm(edges, num_nodes=len(x))
         layers = [nn.GCNConv(width, WIDTH, normalize=False) for width in widths]
@@ -48,7 +48,7 @@ def molecules(**arrays: Array) -> Ways:
         return nn.global_add_pool(x, graph_of)
 
     batches = [
-        (torch.tensor(x), _edge_index(src, dst), torch.tensor(graph_of), torch.tensor(labels))
+        (torch.tensor(x), edge_index(src, dst), torch.tensor(graph_of), torch.tensor(labels))
         for x, src, dst, graph_of, labels in workloads.molecule_batches(arrays)
     ]
     yield "PyG", torch_training.training(layers, hidden, batches)

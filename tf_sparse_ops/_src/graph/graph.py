@@ -18,8 +18,8 @@ from tf_sparse_ops._src.graph.send_recv import send_along
 from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
 from tf_sparse_ops._src.graph.send_uv import send_uv_along
 from tf_sparse_ops._src.graph.specs import GraphArrays
-from tf_sparse_ops._src.stock.checks import require
-from tf_sparse_ops._src.stock.segments import numbers
+from tf_sparse_ops._src.stock.checks import checked_index, require, require_each
+from tf_sparse_ops._src.stock.segments import first_equal, numbers
 from tf_sparse_ops._src.tensors import num_rows
 from tf_sparse_ops._src.types import TensorLike
 
@@ -79,6 +79,28 @@ class Graph(GraphArrays):
             A `Graph` of symbolic tensors, for the graph layers and `keras.Model`.
         """
         return cls(*(keras.Input([], dtype="uint32", name=f"{name}_{i}") for i in cls._fields))
+
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> tuple[Self, tf.Tensor]:
+        """Reads entry `(i, j)` of a SciPy sparse matrix as an edge from `i` to `j`.
+
+        >>> import scipy.sparse
+        >>> graph, weights = tso.Graph.from_scipy(scipy.sparse.csr_array([[0, 7], [0, 0]]))
+        >>> [each.numpy().tolist() for each in (*graph.edges(), weights)]
+        [[0], [1], [7.0]]
+
+        Args:
+            matrix: `[num_src, num_dst]`. Repeated entries are summed, and a stored 0 is an edge.
+
+        Returns:
+            A `Graph` with its edges in the order of the rows, and their weights as float32.
+        """
+        if not hasattr(matrix, "tocsr") or len(matrix.shape) != 2:
+            raise TypeError(f"`matrix` must be a SciPy sparse matrix, but is {type(matrix)}")
+        rows = matrix.tocsr(copy=True)
+        rows.sum_duplicates()
+        entries = rows.tocoo()
+        return cls(entries.row, entries.col, *rows.shape), tf.cast(entries.data, tf.float32)
 
     @property
     def num_src(self) -> tf.Tensor:
@@ -164,6 +186,37 @@ class Graph(GraphArrays):
         src, dst = (tf.concat([index[src != dst], loops], axis=0) for index in (src, dst))
         looped = Graph(src, dst, self.num_src, self.num_dst)
         return marked_as_block(looped, where=tf.logical_not(as_edges(self).is_unmarked()))
+
+    def subgraph(self, nodes: TensorLike) -> tuple[Graph, tf.Tensor]:
+        """Keeps the edges among some nodes. The cost follows the edges into those.
+
+        >>> part, edges = tso.Graph([0, 2, 1], [1, 1, 2], 3).subgraph([2, 1])
+        >>> [each.numpy().tolist() for each in (*part.edges(), edges)]
+        [[0, 1], [1, 0], [1, 2]]
+
+        Args:
+            nodes: `[n]` distinct nodes, which the result numbers by their places here.
+
+        Returns:
+            A `Graph`, and the original numbers of its edges, which keep their order.
+        """
+        nodes = arguments.as_indices("nodes", nodes)
+        arguments.check_rank("nodes", nodes, 1)
+        with square(self, "`subgraph`"):
+            nodes = checked_index("nodes", nodes, self.num_dst)
+        size = num_rows(nodes)
+        with require_each(first_equal(nodes) == numbers(size), "nodes", nodes, "is a repeat"):
+            bounds = (tf.cast(tf.gather(self.dst_starts, nodes + i), tf.int64) for i in (0, 1))
+            places = tf.ragged.range(*bounds)
+        senders, edges = (
+            tf.cast(tf.gather(each, places.values), tf.int64)
+            for each in (self.dst_neighbours, self.dst_edges)
+        )
+        src = tf.unique(tf.concat([nodes, senders], axis=0), tf.int64).idx[size:]
+        inside = tf.where(src < size)[:, 0]
+        kept = tf.gather(inside, tf.argsort(tf.gather(edges, inside)))
+        ends = (tf.gather(each, kept) for each in (src, places.value_rowids()))
+        return Graph(*ends, size), tf.gather(edges, kept)
 
     def send_u_recv(self, x: TensorLike, reduce_op: str = "sum", *, ties: str = "all") -> tf.Tensor:
         """`tso.send_u_recv` along these edges.

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.graph.edges import as_edges
-from tf_sparse_ops._src.graph.graph import Graph, as_graph, marked_as_block, square
+from tf_sparse_ops._src.graph.graph import Graph, as_graph, marked_as_block
 from tf_sparse_ops._src.graph.native import sampling as native
 from tf_sparse_ops._src.graph.portable import sampling as portable
+from tf_sparse_ops._src.graph.specs import Relation, Sampling
+from tf_sparse_ops._src.graph.typed import TypedGraph, ends_of
 from tf_sparse_ops._src.stock.checks import with_shape
 from tf_sparse_ops._src.target import choose
+from tf_sparse_ops._src.tensors import num_rows
 from tf_sparse_ops._src.types import TensorLike
 
 
 class Sample(NamedTuple):
-    """What `sample_neighbors` returns.
+    """What `sample_neighbors` returns. Of a typed graph, each is a dict by type or by key.
 
     >>> tso.sample_neighbors(tso.Graph([5], [0], 6), [0], [1], [0, 0]).nodes.numpy().tolist()
     [0, 5]
@@ -32,18 +35,28 @@ class Sample(NamedTuple):
         edges: For each block, the original numbers of its edges.
     """
 
-    nodes: tf.Tensor
-    blocks: tuple[Graph, ...]
-    edges: tuple[tf.Tensor, ...]
+    nodes: tf.Tensor | dict[str, tf.Tensor]
+    blocks: tuple[Graph | dict[str, Graph], ...]
+    edges: tuple[tf.Tensor | dict[str, tf.Tensor], ...]
+
+
+class TypedSample(NamedTuple):
+    """A `Sample` that is in dicts, even of a plain graph."""
+
+    nodes: dict[str, tf.Tensor]
+    blocks: tuple[dict[str, Graph], ...]
+    edges: tuple[dict[str, tf.Tensor], ...]
 
 
 def sample_neighbors(
-    graph: Graph,
-    seeds: TensorLike,
+    graph: Graph | Mapping[str, Graph],
+    seeds: TensorLike | Mapping[str, TensorLike],
     fanouts: Sequence[int],
     seed: TensorLike,
     *,
-    exclude_edges: TensorLike | None = None,
+    exclude_edges: TensorLike | Mapping[str, TensorLike] | None = None,
+    before: TensorLike | Mapping[str, TensorLike | Mapping[str, TensorLike]] | None = None,
+    latest: bool = False,
 ) -> Sample:
     """Draws some of each node's incoming edges, hop by hop, for a model to run on.
 
@@ -56,30 +69,81 @@ def sample_neighbors(
     ([0, 1, 2], [2, 1])
 
     Args:
-        graph: A graph whose sources are its destinations.
-        seeds: `[B]`: the nodes at which the model must end.
+        graph: A graph whose sources are its destinations, or a dict of graphs by key.
+        seeds: `[B]`: the nodes at which the model must end. For a dict, those of some types.
         fanouts: For each hop from the seeds outward, how many edges a node draws without
-            replacement, or -1 for all.
+            replacement in each relation, or -1 for all.
         seed: Two integers, which decide the result.
-        exclude_edges: The numbers of edges never to draw, such as the links to be predicted.
+        exclude_edges: The numbers of edges never to draw, for a dict by key.
+        before: `[B]`: seed `i` then has a tree of its own, which sees only the edges whose number
+            is below `before[i]`. For a dict it goes by the seeds' type, and then by key.
+        latest: Whether to take each node's last edges, in place of random ones.
 
     Returns:
         A `Sample` of `nodes`, `blocks` and `edges`.
     """
-    graph, fanouts = as_graph(graph), checked_fanouts(fanouts)
-    seeds = _as_list("seeds", seeds)
-    excluded = _as_list("exclude_edges", [] if exclude_edges is None else exclude_edges)
-    sample = choose(native.sample_neighbors, portable.sample_neighbors)
-    with square(graph, "`sample_neighbors`"):
-        nodes, hops = sample(as_edges(graph), seeds, excluded, fanouts, _as_seed(seed))
-    sizes = [tf.size(seeds, tf.int64), *(hop.nodes_after for hop in hops)]
-    blocks = [
-        marked_as_block(
-            Graph(hop.src, hop.dst, hop.nodes_after, size), where=hop.nodes_after == size
+    typed = TypedGraph(graph, "`sample_neighbors`")
+    own = {kind: as_list("seeds", each) for kind, each in typed.by_type("seeds", seeds).items()}
+    bounds = None if before is None else _as_bounds(typed, before, own)
+    excluded = {} if exclude_edges is None else typed.by_key("exclude_edges", exclude_edges)
+    sample, _ = sample_typed(typed, own, checked_fanouts(fanouts), seed, excluded, bounds, latest)
+    blocks, edges = (tuple(map(typed.as_given, each)) for each in sample[1:])
+    return Sample(typed.as_given(sample.nodes), blocks, edges)
+
+
+def sample_typed(
+    typed: TypedGraph,
+    seeds: Mapping[str, tf.Tensor],
+    fanouts: list[int],
+    seed: TensorLike,
+    excluded: Mapping[str, TensorLike],
+    before: tf.Tensor | None = None,
+    latest: bool = False,
+) -> tuple[TypedSample, dict[str, tf.Tensor]]:
+    """Also each node's row of `before`, which is `[seeds in the order of the types, keys]`."""
+    types, none = list(typed.sizes), tf.constant([], tf.int64)
+    relations = [
+        Relation(
+            as_edges(graph),
+            types.index(ends_of(key)[0]),
+            types.index(ends_of(key)[1]),
+            as_list("exclude_edges", excluded.get(key, none)),
         )
-        for hop, size in zip(hops, sizes, strict=False)
+        for key, graph in typed.graphs.items()
     ]
-    return Sample(nodes, tuple(blocks[::-1]), tuple(hop.numbers for hop in hops[::-1]))
+    own = [seeds.get(kind, none) for kind in types]
+    num_nodes = tf.stack([tf.cast(each, tf.int64) for each in typed.sizes.values()])
+    call = Sampling(relations, own, num_nodes, before, fanouts, bool(latest), as_seed(seed))
+    nodes, roots, hops = choose(native.sample_neighbors, portable.sample_neighbors)(call)
+
+    blocks, edges, sizes = [], [], [tf.size(each, tf.int64) for each in own]
+    for drawn, after in hops:
+        block = {}
+        for key, relation, (src, dst, _) in zip(typed.graphs, relations, drawn, strict=True):
+            sources, targets = after[relation.src_type], sizes[relation.dst_type]
+            # Otherwise it could pass for a whole graph.
+            needs_mark = tf.constant(True) if typed.has_types else sources == targets
+            block[key] = marked_as_block(Graph(src, dst, sources, targets), where=needs_mark)
+        blocks.append(block)
+        edges.append({key: each.numbers for key, each in zip(typed.graphs, drawn, strict=True)})
+        sizes = after
+    sample = TypedSample(
+        dict(zip(types, nodes, strict=True)), tuple(blocks[::-1]), tuple(edges[::-1])
+    )
+    return sample, dict(zip(types, roots, strict=True))
+
+
+def _as_bounds(typed: TypedGraph, before: Any, seeds: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    given, rows = typed.by_type("before", before, needs=seeds), []
+    for kind in (kind for kind in typed.sizes if kind in seeds):
+        if typed.has_types and not isinstance(given[kind], Mapping):
+            raise TypeError(
+                f"`before[{kind!r}]` must be a dict by key, as each relation numbers its own edges"
+            )
+        by_key = typed.by_key("before", given[kind], needs=typed.graphs)
+        lists = (as_list("before", by_key[key]) for key in typed.graphs)
+        rows.append(tf.stack([with_shape("before", b, [num_rows(seeds[kind])]) for b in lists], 1))
+    return tf.concat(rows, axis=0)
 
 
 def sample_non_edges(
@@ -106,7 +170,7 @@ def sample_non_edges(
     """
     sample = choose(native.sample_non_edges, portable.sample_non_edges)
     edges, size = as_edges(as_graph(graph)), arguments.as_size("count", count)
-    return sample(edges, size, _as_seed(seed), bool(loops))
+    return sample(edges, size, as_seed(seed), bool(loops))
 
 
 def checked_fanouts(fanouts: Sequence[int]) -> list[int]:
@@ -115,13 +179,13 @@ def checked_fanouts(fanouts: Sequence[int]) -> list[int]:
     return [arguments.integer(f"fanouts[{i}]", each, -1) for i, each in enumerate(fanouts)]
 
 
-def _as_list(name: str, value: TensorLike) -> tf.Tensor:
+def as_list(name: str, value: TensorLike) -> tf.Tensor:
     indices = arguments.as_indices(name, value)
     arguments.check_rank(name, indices, 1)
     return tf.ensure_shape(tf.cast(indices, tf.int64), [None])
 
 
-def _as_seed(seed: TensorLike) -> tf.Tensor:
+def as_seed(seed: TensorLike) -> tf.Tensor:
     words = arguments.as_indices("seed", seed, labels=getattr(seed, "dtype", None) == tf.uint64)
     arguments.check_shape("seed", words, [2])
     return with_shape("seed", tf.cast(words, tf.int64), [2])

@@ -71,10 +71,46 @@ class Attention(NamedTuple):
     keep: tf.Tensor | None = None
 
 
-class Hop(NamedTuple):
-    """The sampled edges, with their ends as places among the nodes."""
+class Relation(NamedTuple):
+    """Its types are places in a list of them."""
+
+    edges: Edges
+    src_type: int
+    dst_type: int
+    excluded: tf.Tensor
+
+
+class Sampling(NamedTuple):
+    """`seeds` and `num_nodes` have an entry for each type."""
+
+    relations: list[Relation]
+    seeds: list[tf.Tensor]
+    num_nodes: tf.Tensor
+    before: tf.Tensor | None
+    """`[seeds of all types, relations]`."""
+    fanouts: list[int]
+    latest: bool
+    seed: tf.Tensor
+
+
+class SampledEdges(NamedTuple):
+    """Their ends are places among the nodes."""
 
     src: tf.Tensor
     dst: tf.Tensor
     numbers: tf.Tensor
-    nodes_after: tf.Tensor
+
+
+class Hop(NamedTuple):
+    edges: list[SampledEdges]
+    """For each relation."""
+    nodes_after: list[tf.Tensor]
+    """For each type."""
+
+
+class Neighbourhood(NamedTuple):
+    nodes: list[tf.Tensor]
+    roots: list[tf.Tensor]
+    """In time, each node's seed, counted through all types."""
+    hops: list[Hop]
+    """From the seeds outward."""

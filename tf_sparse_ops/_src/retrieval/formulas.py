@@ -1,4 +1,4 @@
-"""The ops in stock TensorFlow, on checked input. They work in blocks, to hold few scores at once."""
+"""The ops in stock TensorFlow, on checked input. They take a block of scores at a time."""
 
 import math
 from collections.abc import Callable

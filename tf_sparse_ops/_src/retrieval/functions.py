@@ -158,8 +158,8 @@ def sequence_attention(
 def pairs_of(exclude: BagsLike, queries: Size) -> tuple[tf.Tensor, tf.Tensor]:
     """For each entry of the bags, its query and its value."""
     if not isinstance(exclude, tf.RaggedTensor | tf.SparseTensor):
-        is_list = isinstance(exclude, list | tuple) and all(isinstance(b, list) for b in exclude)
-        is_uneven = is_list and len({len(bag) for bag in exclude}) > 1
+        listed = exclude if isinstance(exclude, list | tuple) else []
+        is_uneven = len({len(bag) for bag in listed if isinstance(bag, list)}) > 1
         exclude = (
             tf.ragged.constant(exclude) if is_uneven else arguments.as_tensor("exclude", exclude)
         )

@@ -1,4 +1,4 @@
-"""The softmax loss, the search and attention within sequences as our kernels, and their gradients."""
+"""The softmax loss, the search and sequence attention as our kernels, and their gradients."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -12,14 +12,14 @@ from tf_sparse_ops._src.graph.layers.convolution import (
     checked_flag,
 )
 from tf_sparse_ops._src.graph.layers.nodes import Nodes, Rows, feature_widths, is_pair
-from tf_sparse_ops._src.graph.layers.propagation import propagate
+from tf_sparse_ops._src.graph.layers.propagation import Normalizing
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.tensors import widen
 from tf_sparse_ops._src.types import Activation, DenseOptions, Shape, TensorLike
 
 
 @serializable
-class GCNConv(Convolution):
+class GCNConv(Convolution, Normalizing):
     """`D^-1/2 A D^-1/2 x W + b`, where `D` holds the sums of each node's incoming weights.
 
     >>> tso.layers.GCNConv(16, "relu")(tf.ones([3, 5]), tso.Graph([0, 1], [1, 2], 3)).shape
@@ -86,7 +86,7 @@ class GCNConv(Convolution):
         nodes = Nodes.of(x, src_index, dst_index)
 
         def aggregate(rows: tf.Tensor) -> tf.Tensor:
-            return propagate(nodes, rows, edge_weight, self.normalize, self.add_self_loops)
+            return self._propagate(nodes, rows, edge_weight, self.normalize)
 
         # The narrower side travels. If neither is, `x` does, since it may need no gradient.
         is_wide = self.units < self.kernel.shape[0] or isinstance(nodes.src, tf.SparseTensor)

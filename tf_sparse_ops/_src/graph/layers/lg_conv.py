@@ -10,14 +10,14 @@ from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.graph.layers.convolution import checked_flag
 from tf_sparse_ops._src.graph.layers.graph_layer import GraphLayer
 from tf_sparse_ops._src.graph.layers.nodes import Nodes, Rows, dense, is_pair, signals_first
-from tf_sparse_ops._src.graph.layers.propagation import propagate
+from tf_sparse_ops._src.graph.layers.propagation import Normalizing
 from tf_sparse_ops._src.kernel_layer import KernelLayer, serializable
 from tf_sparse_ops._src.tensors import widen
 from tf_sparse_ops._src.types import LayerOptions, Shape, TensorLike
 
 
 @serializable
-class LGConv(GraphLayer, KernelLayer):
+class LGConv(GraphLayer, KernelLayer, Normalizing):
     """`D^-1/2 A D^-1/2 x`, with no weights and no added loops.
 
     >>> x = tf.constant([[1.0], [3.0]])
@@ -57,7 +57,7 @@ class LGConv(GraphLayer, KernelLayer):
             raise ValueError("LGConv needs one set of nodes, so `x` cannot be a pair")
         nodes = Nodes.of(x, src_index, dst_index)
         rows = widen(tf.cast(dense(nodes.src), self.variable_dtype))
-        output = propagate(nodes, rows, edge_weight, self.normalize, self_loops=False)
+        output = self._propagate(nodes, rows, edge_weight, self.normalize)
         return tf.cast(signals_first(output), self.compute_dtype)
 
     def compute_output_shape(self, x_shape: Shape) -> Shape:

@@ -87,6 +87,17 @@ def dense(rows: tf.Tensor | tf.SparseTensor) -> tf.Tensor:
     return ensure_shape(tf.sparse.to_dense(tf.sparse.reorder(rows)), rows.shape)
 
 
+def nodes_in(x: Rows) -> Size:
+    return num_rows(_nodes_first(x))
+
+
+def destinations_of(x: Rows, count: Size) -> tf.Tensor | tf.SparseTensor:
+    """The first nodes, in the layout of `x`."""
+    rows = _nodes_first(x)
+    with require(num_rows(rows) >= count, _TOO_FEW_ROWS, nodes=count, rows=num_rows(rows)):
+        return signals_first(_first_rows(rows, count))
+
+
 def signals_first(rows: tf.Tensor) -> tf.Tensor:
     return tf.transpose(rows, [1, 0, 2]) if rows.shape.rank == 3 else rows
 

@@ -1,5 +1,8 @@
 """The product with a normalised adjacency matrix, which GCN and LightGCN share."""
 
+import contextlib
+from collections.abc import Iterator
+
 import tensorflow as tf
 
 from tf_sparse_ops._src import fast_paths, target
@@ -21,7 +24,33 @@ _ON_A_BLOCK = (
 )
 
 
-def propagate(
+class Normalizing:
+    """A layer that divides by degrees, which a block knows only if it is told."""
+
+    _whole_degrees: tf.Tensor | None = None
+    add_self_loops = False
+
+    @contextlib.contextmanager
+    def knowing_degrees(self, of_sources: tf.Tensor) -> Iterator[None]:
+        """For a block that has all the edges into its destinations. They count any added loops."""
+        self._whole_degrees = of_sources
+        try:
+            yield
+        finally:
+            self._whole_degrees = None
+
+    def _propagate(
+        self, nodes: Nodes, rows: tf.Tensor, edge_weight: TensorLike | None, normalize: bool
+    ) -> tf.Tensor:
+        if self._whole_degrees is None or edge_weight is not None or not normalize:
+            return _propagate(nodes, rows, edge_weight, normalize, self.add_self_loops)
+        degrees = tf.cast(self._whole_degrees, rows.dtype)
+        scale = for_each_row(inverse_roots(degrees, are_counts=True), rows)
+        totals = _propagate(nodes, scale * rows, None, False, self.add_self_loops)
+        return nodes.of_destinations(scale) * totals
+
+
+def _propagate(
     nodes: Nodes, rows: tf.Tensor, edge_weight: TensorLike | None, normalize: bool, self_loops: bool
 ) -> tf.Tensor:
     """`rows` are the sources'."""

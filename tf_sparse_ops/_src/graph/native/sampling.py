@@ -1,22 +1,34 @@
 """The raw ops that sample a graph."""
 
-from collections.abc import Sequence
+from itertools import islice
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.graph.specs import Edges, Hop
+from tf_sparse_ops._src.graph.specs import Edges, Hop, Neighbourhood, SampledEdges, Sampling
 from tf_sparse_ops._src.library import raw_ops
 from tf_sparse_ops._src.tensors import Size
 
 
-def sample_neighbors(
-    edges: Edges, seeds: tf.Tensor, excluded: tf.Tensor, fanouts: Sequence[int], seed: tf.Tensor
-) -> tuple[tf.Tensor, list[Hop]]:
-    """The nodes, and the hops from the seeds outward."""
-    nodes, counts, *lists = raw_ops.tso_sample_neighbors(
-        edges.dst_index, edges.dst_groups, seeds, excluded, seed, fanouts=fanouts, hops=len(fanouts)
+def sample_neighbors(call: Sampling) -> Neighbourhood:
+    edges, src_types, dst_types, excluded = zip(*call.relations, strict=True)
+    hops, count = len(call.fanouts), len(call.relations)
+    sizes, nodes, roots, *lists = raw_ops.tso_sample_relations(
+        [each.dst_index for each in edges],
+        *([each.dst_groups[part] for each in edges] for part in range(3)),
+        excluded,
+        call.seeds,
+        call.num_nodes,
+        [] if call.before is None else [call.before],
+        call.seed,
+        src_types=src_types,
+        dst_types=dst_types,
+        fanouts=call.fanouts,
+        latest=call.latest,
+        lists=hops * count,
     )
-    return nodes, list(map(Hop, *lists, tf.unstack(counts, len(fanouts))))
+    drawn, after = map(SampledEdges, *lists), iter(tf.unstack(sizes, hops * len(nodes)))
+    each_hop = [Hop([*islice(drawn, count)], [*islice(after, len(nodes))]) for _ in range(hops)]
+    return Neighbourhood(nodes, roots, each_hop)
 
 
 def sample_non_edges(
@@ -27,4 +39,5 @@ def sample_non_edges(
 
 
 tf.no_gradient("Tso>SampleNeighbors")
+tf.no_gradient("Tso>SampleRelations")
 tf.no_gradient("Tso>SampleNonEdges")

@@ -1,10 +1,8 @@
 """The samples of cc/cpu/kernels/sampling.cc. Their sizes depend on the data, which XLA refuses."""
 
-from collections.abc import Sequence
-
 import tensorflow as tf
 
-from tf_sparse_ops._src.graph.specs import Edges, Hop
+from tf_sparse_ops._src.graph.specs import Edges, Hop, Neighbourhood, SampledEdges, Sampling
 from tf_sparse_ops._src.stock.checks import checked_index, checked_size, require
 from tf_sparse_ops._src.stock.segments import counts, first_equal, numbers, take
 from tf_sparse_ops._src.stock.words import GOLDEN_RATIO, high_product, scramble, word
@@ -25,30 +23,64 @@ def _root(seed: tf.Tensor) -> tf.Tensor:
     return _branch(_branch(word(0), seed[0]), seed[1])
 
 
-def sample_neighbors(
-    edges: Edges, seeds: tf.Tensor, excluded: tf.Tensor, fanouts: Sequence[int], seed: tf.Tensor
-) -> tuple[tf.Tensor, list[Hop]]:
-    """The nodes, and the hops from the seeds outward."""
-    starts, edge_numbers, neighbours = (tf.cast(each, tf.int64) for each in edges.dst_groups)
-    nodes, size = checked_index("seeds", seeds, num_rows(starts) - 1), num_rows(neighbours)
+def sample_neighbors(call: Sampling) -> Neighbourhood:
+    nodes = [checked_index("seeds", own, call.num_nodes[t]) for t, own in enumerate(call.seeds)]
+    sizes = [tf.size(own, tf.int64) for own in nodes]
+    roots, hops = tf.split(numbers(tf.add_n(sizes)), tf.stack(sizes), num=len(nodes)), []
+    for hop in range(len(call.fanouts)):
+        drawn = [
+            _draw(call, hop, number, nodes[each.dst_type], roots[each.dst_type])
+            for number, each in enumerate(call.relations)
+        ]
+        for number, (_, src_type, dst_type, _) in enumerate(call.relations):
+            sources, dst, _ = drawn[number]
+            # A node may have several places, and its loops must stay loops.
+            is_loop = (sources == tf.gather(nodes[dst_type], dst)) & (src_type == dst_type)
+            is_loop.set_shape([None])
+            if call.before is None:
+                nodes[src_type], src = _numbered(nodes[src_type], sources)
+            else:
+                src = num_rows(nodes[src_type]) + tf.cumsum(tf.cast(~is_loop, tf.int64)) - 1
+                own_roots = tf.gather(roots[dst_type], dst[~is_loop])
+                nodes[src_type] = tf.concat([nodes[src_type], sources[~is_loop]], axis=0)
+                roots[src_type] = tf.concat([roots[src_type], own_roots], axis=0)
+            drawn[number] = drawn[number]._replace(src=tf.where(is_loop, dst, src))
+        hops.append(Hop(drawn, [tf.size(own, tf.int64) for own in nodes]))
+    return Neighbourhood(nodes, roots, hops)
+
+
+def _draw(
+    call: Sampling, hop: int, number: int, nodes: tf.Tensor, roots: tf.Tensor
+) -> SampledEdges:
+    """Leaves the sources as the graph numbers them."""
+    edges, _, _, excluded = call.relations[number]
+    _, edge_numbers, neighbours = (tf.cast(each, tf.int64) for each in edges.dst_groups)
+    size, fanout = num_rows(neighbours), call.fanouts[hop]
     is_excluded = counts(checked_index("exclude_edges", excluded, size), size) > 0
     allowed = tf.where(~tf.gather(is_excluded, edge_numbers[:size]))[:, 0]
-    starts, hops = tf.searchsorted(allowed, starts, out_type=tf.int64), []
-    for hop, fanout in enumerate(fanouts):
-        first = tf.gather(starts, nodes)
-        states = _branch(_branch(_root(seed), hop), numbers(num_rows(nodes)))
-        ranks = _subsets(states, tf.gather(starts, nodes + 1) - first, fanout)
-        dst = ranks.value_rowids()
-        places = tf.gather(allowed, tf.gather(first, dst) + ranks.values)
-        met, known = tf.concat([nodes, tf.gather(neighbours, places)], axis=0), num_rows(nodes)
-        earliest, positions = first_equal(met), numbers(num_rows(met))
-        is_listed = (earliest == positions) | (positions < known)
-        src = tf.gather(tf.cumsum(tf.cast(is_listed, tf.int64)) - 1, earliest[known:])
-        # A repeated seed has several places, and its loops must stay loops.
-        src = tf.where(met[known:] == tf.gather(nodes, dst), dst, src)
-        nodes = met[is_listed]
-        hops.append(Hop(src, dst, tf.gather(edge_numbers, places), tf.size(nodes, tf.int64)))
-    return nodes, hops
+    own_numbers = tf.gather(edge_numbers, allowed)
+    keys = tf.gather(tf.cast(edges.dst_index, tf.int64), own_numbers) * size + own_numbers
+    before = size if call.before is None else tf.gather(call.before[:, number], roots)
+    first, end = (
+        tf.searchsorted(keys, nodes * size + bound, out_type=tf.int64)
+        for bound in (0, tf.minimum(tf.maximum(tf.cast(before, tf.int64), 0), size))
+    )
+    if call.latest and fanout >= 0:
+        first, fanout = tf.maximum(first, end - fanout), -1
+    stream = _branch(_root(call.seed), hop * len(call.relations) + number)
+    ranks = _subsets(_branch(stream, numbers(num_rows(nodes))), end - first, fanout)
+    dst = ranks.value_rowids()
+    places = tf.gather(allowed, tf.gather(first, dst) + ranks.values)
+    drawn = tf.gather(neighbours, places), dst, tf.gather(edge_numbers, places)
+    return SampledEdges(*(tf.ensure_shape(each, [None]) for each in drawn))
+
+
+def _numbered(known: tf.Tensor, sources: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The nodes with the new ones after them, and the place of each source."""
+    met, count = tf.concat([known, sources], axis=0), num_rows(known)
+    earliest, positions = first_equal(met), numbers(num_rows(met))
+    is_listed = (earliest == positions) | (positions < count)
+    return met[is_listed], tf.gather(tf.cumsum(tf.cast(is_listed, tf.int64)) - 1, earliest[count:])
 
 
 def _subsets(states: tf.Tensor, sizes: tf.Tensor, count: int) -> tf.RaggedTensor:

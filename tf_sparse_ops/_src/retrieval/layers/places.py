@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, Unpack
+from typing import Any, NamedTuple, Self, TypeAlias, Unpack
 
 import keras
 import tensorflow as tf
@@ -17,7 +17,7 @@ from tf_sparse_ops._src.stock.segments import numbers
 from tf_sparse_ops._src.tensors import num_rows
 from tf_sparse_ops._src.types import LayerOptions, Shape
 
-Sequences = tf.Tensor | tf.RaggedTensor
+Sequences: TypeAlias = tf.Tensor | tf.RaggedTensor
 
 
 class Places(NamedTuple):

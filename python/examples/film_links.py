@@ -1,0 +1,97 @@
+"""Recommends films by predicting the links between people and films.
+
+python -m python.examples.film_links [FLAGS] [RATINGS.npz]
+"""
+
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from absl import flags, logging
+from numpy.typing import NDArray
+
+import tf_sparse_ops as tso
+from python.examples import deployment, program, ratings
+
+EPOCHS = flags.DEFINE_integer("epochs", 30, "The most passes over the training links.", 1)
+SEED = flags.DEFINE_integer("seed", 0, "Seeds the split, the initial weights and the samples.")
+KEY, WIDTH, FANOUT, BATCH_SIZE, TOP = "person__rated__film", 64, 30, 2048, 20
+
+
+def encoder(graphs: dict[str, tso.Graph], depth: int) -> keras.Model:
+    """Gives each destination its own vector, plus with a `depth` of 1 what its neighbours add."""
+    sizes = {"person": int(graphs[KEY].num_src), "film": int(graphs[KEY].num_dst)}
+    ids = {kind: keras.Input([], dtype="int64", name=kind) for kind in sizes}
+    block = {key: tso.Graph.keras_input(key) for key in graphs}
+    x = tso.layers.EmbeddingCollection({kind: tso.Table(sizes[kind], WIDTH) for kind in sizes})(ids)
+    if depth:
+        out = tso.layers.TypedConv({key: tso.layers.SAGEConv(WIDTH) for key in graphs})(x, block)
+    else:
+        out = tso.layers.Destinations()(x, block)
+    return deployment.with_counted_inputs(keras.Model((ids, (block,)), out))
+
+
+def scorer(encode: keras.Model) -> keras.Model:
+    pairs = keras.Input([2], dtype="int64", name="pairs")
+    person, film = (
+        keras.ops.take(encode.output[kind], pairs[:, side], axis=0)
+        for side, kind in enumerate(("person", "film"))
+    )
+    model = keras.Model((pairs, *encode.input), keras.ops.sum(person * film, axis=1))
+    model.compile(tso.optimizers.Adam(0.005), keras.losses.BinaryCrossentropy(from_logits=True))
+    return deployment.with_counted_inputs(model)
+
+
+def recall(vectors: Any, seen: NDArray[np.int64], held_out: NDArray[np.int64]) -> float:
+    """Of each person's best films among those not seen. The links are `[2, n]`, by person."""
+    people = len(vectors["person"])
+    known, true = (
+        tf.RaggedTensor.from_value_rowids(*links[::-1, np.argsort(links[0])], people)
+        for links in (seen, held_out)
+    )
+    _, best = tso.top_k(vectors["person"], vectors["film"], TOP, exclude=known)
+    return float(tso.metrics.Recall(TOP)(true, best))
+
+
+def train_and_test(depth: int, whole: tso.Graph, parts: list[NDArray[np.int64]]) -> None:
+    keras.utils.set_random_seed(SEED.value)
+    train, val, test = (np.stack(whole.edges())[:, part] for part in parts)
+    rated = tso.Graph(*train, whole.num_src, whole.num_dst)
+    graphs = {KEY: rated, "film__rated_by__person": rated.reversed()}
+    everyone = {"person": tf.range(rated.num_src), "film": tf.range(rated.num_dst)}, (graphs,)
+    encode = encoder(graphs, depth)
+
+    def validate(_: int, logs: dict[str, float]) -> None:
+        logs["recall"] = recall(encode(everyone), train, val)
+
+    stopping = keras.callbacks.EarlyStopping("recall", 0, 3, mode="max", restore_best_weights=True)
+    scorer(encode).fit(
+        tso.data.sample_links(
+            graphs, None, {KEY: train}, [FANOUT * depth], BATCH_SIZE, negatives=4, shuffle=True
+        ),
+        epochs=EPOCHS.value,
+        callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=validate), stopping],
+        shuffle=False,
+        verbose=0,
+    )
+    score = recall(deployment.served(encode)(everyone), np.c_[train, val], test)
+    name = "with a graph layer" if depth else "embeddings alone"
+    print(f"{name:<20} validation {stopping.best:.3f}, test recall at {TOP}: {score:.4f}")
+
+
+def main(path: Path) -> None:
+    logging.set_verbosity(logging.WARNING)  # An export is talkative.
+    data = ratings.read(path)
+    person, film = (np.unique(ids, return_inverse=True)[1] for ids in (data.user, data.item))
+    if np.bincount(person).max() > film.max():
+        raise program.DataError("has a person who rated every film, and so has no negatives")
+    whole = tso.Graph(person, film, person.max() + 1, film.max() + 1)
+    parts = tso.split_edges(whole, [0.8, 0.1, 0.1], SEED.value, undirected=False)
+    for depth in 0, 1:
+        train_and_test(depth, whole, parts)
+
+
+if __name__ == "__main__":
+    program.run(main, ratings.generate)
