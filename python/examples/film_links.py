@@ -15,21 +15,22 @@ from numpy.typing import NDArray
 import tf_sparse_ops as tso
 from python.examples import deployment, program, ratings
 
-EPOCHS = flags.DEFINE_integer("epochs", 30, "The most passes over the training links.", 1)
+EPOCHS = flags.DEFINE_integer("epochs", 40, "The most passes over the training links.", 1)
 SEED = flags.DEFINE_integer("seed", 0, "Seeds the split, the initial weights and the samples.")
 KEY, WIDTH, FANOUT, BATCH_SIZE, TOP = "person__rated__film", 64, 30, 2048, 20
 
 
 def encoder(graphs: dict[str, tso.Graph], depth: int) -> keras.Model:
-    """Gives each destination its own vector, plus with a `depth` of 1 what its neighbours add."""
+    """Gives each destination its own vector, plus with a `depth` of 1 its neighbours' mean."""
     sizes = {"person": int(graphs[KEY].num_src), "film": int(graphs[KEY].num_dst)}
     ids = {kind: keras.Input([], dtype="int64", name=kind) for kind in sizes}
     block = {key: tso.Graph.keras_input(key) for key in graphs}
     x = tso.layers.EmbeddingCollection({kind: tso.Table(sizes[kind], WIDTH) for kind in sizes})(ids)
-    if depth:
-        out = tso.layers.TypedConv({key: tso.layers.SAGEConv(WIDTH) for key in graphs})(x, block)
-    else:
-        out = tso.layers.Destinations()(x, block)
+    x = {kind: keras.layers.Dropout(0.3)(rows) for kind, rows in x.items()}
+    out = {kind: rows / 2 for kind, rows in tso.layers.Destinations()(x, block).items()}
+    for key in graphs if depth else []:
+        src, _, dst = key.split("__")
+        out[dst] += 2 * tso.layers.SendRecv("mean")(x[src], block[key])
     return deployment.with_counted_inputs(keras.Model((ids, (block,)), out))
 
 
@@ -40,7 +41,7 @@ def scorer(encode: keras.Model) -> keras.Model:
         for side, kind in enumerate(("person", "film"))
     )
     model = keras.Model((pairs, *encode.input), keras.ops.sum(person * film, axis=1))
-    model.compile(tso.optimizers.Adam(0.005), keras.losses.BinaryCrossentropy(from_logits=True))
+    model.compile(tso.optimizers.Adam(0.01), keras.losses.BinaryCrossentropy(from_logits=True))
     return deployment.with_counted_inputs(model)
 
 
@@ -66,7 +67,7 @@ def train_and_test(depth: int, whole: tso.Graph, parts: list[NDArray[np.int64]])
     def validate(_: int, logs: dict[str, float]) -> None:
         logs["recall"] = recall(encode(everyone), train, val)
 
-    stopping = keras.callbacks.EarlyStopping("recall", 0, 3, mode="max", restore_best_weights=True)
+    stopping = keras.callbacks.EarlyStopping("recall", 0, 5, mode="max", restore_best_weights=True)
     scorer(encode).fit(
         tso.data.sample_links(
             graphs, None, {KEY: train}, [FANOUT * depth], BATCH_SIZE, negatives=4, shuffle=True

@@ -17,7 +17,7 @@ from python.examples import archive, deployment, labelled_graph, program
 
 STEPS = flags.DEFINE_integer("steps", 60, "The most steps on the whole graph.", 1)
 SEEDS = flags.DEFINE_integer("seeds", 3, "How many times to train.", 1)
-WIDTH, PARTS = 64, ("train", "val", "test")
+WIDTH, HEADS, PARTS = 64, 4, ("train", "val", "test")
 
 
 class Papers(NamedTuple):
@@ -50,10 +50,12 @@ def network(data: Papers) -> keras.Model:
     ids = {kind: keras.Input([], dtype="int64", name=kind) for kind in ("author", "subject")}
     words = keras.Input(data.x["paper"].shape[1:], name="paper")
     tables = {kind: tso.Table(len(data.x[kind]), WIDTH) for kind in ids}
-    x = tso.layers.EmbeddingCollection(tables)(ids) | {"paper": keras.layers.Dense(WIDTH)(words)}
+    papers = keras.layers.Dense(WIDTH)(keras.layers.UnitNormalization()(words))
+    x = tso.layers.EmbeddingCollection(tables)(ids) | {"paper": papers}
     for keys in list(graphs), [key for key in graphs if key.endswith("paper")]:
         x = {kind: keras.layers.Dropout(0.5)(rows) for kind, rows in x.items()}
-        x = tso.layers.TypedConv({key: tso.layers.SAGEConv(WIDTH) for key in keys})(x, graphs)
+        convs = {key: tso.layers.GATConv(WIDTH // HEADS, HEADS, dropout=0.3) for key in keys}
+        x = tso.layers.TypedConv(convs, "mean")(x, graphs)
         x = {kind: keras.layers.ELU()(rows) for kind, rows in x.items()}
     classes = keras.layers.Dense(int(data.labels.max()) + 1, "softmax")(x["paper"])
     return keras.Model((ids | {"paper": words}, graphs), classes)
@@ -68,7 +70,7 @@ def train_and_test(data: Papers, seed: int) -> list[float]:
     """The scores on the validation papers, and from the export on the test papers."""
     keras.utils.set_random_seed(seed)
     model, whole = network(data), (data.x, data.graphs)
-    model.compile(tso.optimizers.Adam(0.005, weight_decay=0.01), "sparse_categorical_crossentropy")
+    model.compile(tso.optimizers.Adam(0.005), "sparse_categorical_crossentropy")
     train, val = (
         tf.data.Dataset.from_tensors((whole, data.labels, np.isin(range(len(data.labels)), part)))
         for part in data.parts[:2]

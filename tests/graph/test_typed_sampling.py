@@ -161,3 +161,14 @@ def test_a_typed_model_trains_on_batches_saves_loads_and_exports(rng, tmp_path):
     close(served.serve(whole), expected)
     block, _ = next(iter(batches))
     close(served.serve(block), model(block))
+
+
+def test_a_traced_layer_takes_graphs_of_known_nodes_and_unknown_edges(rng):
+    graphs, x = typed.random_graphs(rng, SIZES[0]), features(rng, SIZES[0])
+    layer = layers.TypedConv({key: layers.SAGEConv(2) for key in graphs})
+    drop = layers.DropEdge(1e-9)
+
+    def with_fewer():
+        return layer(x, {key: drop(graph, training=True) for key, graph in graphs.items()})
+
+    close(layer(x, graphs)["a"], tf.function(with_fewer, autograph=False)()["a"])

@@ -126,8 +126,9 @@ def destination_sizes(x: Mapping[str, Rows], graphs: Mapping[str, Graph]) -> dic
         is_whole = as_edges(graph).is_unmarked()
         # A request's edges come without the mark of a block.
         if is_whole is not False and not target.current().is_saved and dst in x:
-            size = targets if is_whole is True else tf.where(is_whole, targets, nodes_in(x[dst]))
-            claims.append((repr(key), dst, size))
+            if is_whole is not True:
+                targets = tf.where(is_whole, tf.cast(targets, tf.int64), nodes_in(x[dst]))
+            claims.append((repr(key), dst, targets))
     whole = agreed_sizes([*claims, *(("`x`", kind, nodes_in(rows)) for kind, rows in x.items())])
     with tf.control_dependencies([size for size in whole.values() if tf.is_tensor(size)]):
         return agreed_sizes((repr(k), ends_of(k)[1], sizes_of(g)[1]) for k, g in graphs.items())
