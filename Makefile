@@ -137,9 +137,9 @@ docs: $(ENVIRONMENT)
 sdist wheel: $(ENVIRONMENT)
 	$(BIN)/python -m build --$@ --no-isolation --skip-dependency-check
 
-# Needs nvcc 12: see docs/gpu.md.
+# Needs nvcc 12.8 or 12.9: see docs/gpu.md.
 release-wheel:
-	TSO_CUDA=1 TSO_CUDA_ARCHS=70,75,80,86,89,90 $(MAKE) wheel
+	TSO_CUDA=1 TSO_CUDA_ARCHS=70,75,80,86,89,90,100,120 $(MAKE) wheel
 
 # Tags the wheel with the oldest glibc that it runs on. TensorFlow brings its own library.
 audit-wheel: $(ENVIRONMENT)
@@ -155,7 +155,7 @@ test-wheel:
 	cd "$$folder" && bin/python -I "$(CURDIR)/tests/package/check_installed.py"
 
 configure: $(ENVIRONMENT)
-	PYTHON="$(CURDIR)/$(BIN)/python" TSO_CUDA_ARCHS="$${TSO_CUDA_ARCHS:-$(ARCHS)}" ./configure.sh
+	PYTHON="$(CURDIR)/$(BIN)/python" TSO_USUAL_ARCHS=$(ARCHS) ./configure.sh
 
 $(ENVIRONMENT): pyproject.toml
 	rm -f .venv/installed-*

@@ -41,12 +41,19 @@ describe_cuda() {
     echo "TSO_CUDA_VERSION="
     return
   fi
-  local version architectures=${TSO_CUDA_ARCHS:-75,80,90} known
+  local version architectures=${TSO_CUDA_ARCHS:-${TSO_USUAL_ARCHS:-75,80,90}} known
   version=$("$nvcc" --version | sed -n 's/.*release \([0-9.]*\),.*/\1/p')
   ((${version%%.*} >= 12)) || missing "$nvcc is CUDA $version. Install 12 or newer, or set TSO_CUDA=0."
   ((${version%%.*} == 12)) || echo "configure.sh: CUDA $version needs a newer driver than" \
     "TensorFlow's CUDA 12 does. If yours is older, set NVCC to an nvcc 12, or TSO_CUDA=0." >&2
   known=$("$nvcc" --list-gpu-code)
+  if [[ -z ${TSO_CUDA_ARCHS:-} ]] && command -v nvidia-smi >/dev/null; then
+    # The cards at hand get machine code too, so that no driver has to compile PTX.
+    for architecture in $(nvidia-smi --query-gpu=compute_cap --format=csv,noheader | tr -d .); do
+      if grep -qxF -e "sm_$architecture" <<<"$known"; then architectures+=,$architecture; fi
+    done
+    architectures=$(tr , '\n' <<<"$architectures" | sort -nu | paste -sd ,)
+  fi
   for architecture in ${architectures//,/ }; do
     grep -qx "sm_$architecture" <<<"$known" ||
       missing "CUDA $version cannot build for sm_$architecture. Change TSO_CUDA_ARCHS, or set NVCC."

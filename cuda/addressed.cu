@@ -31,15 +31,18 @@ struct AddressedFold : PackFold<T, kSize, SumReducer> {
 
 }  // namespace
 
-void Device::Reduce(const AddressedRows& rows, const AddressedSums& sums) {
+void SumAddressed(Device& device, const AddressedRows& rows, const StoreAddressed& store) {
   VisitFloat(rows.dtype, [&](auto element) {
     using T = decltype(element);
     VisitPackSize<T>({rows.bounds.granule}, {}, [&](auto size) {
-      ReduceRuns(*this, rows.runs, rows.bounds.max_width,
-                 AddressedFold<T, decltype(size)::value>{{}, rows},
-                 StoreAddressed{rows.widths, sums});
+      ReduceRuns(device, rows.runs, rows.bounds.max_width,
+                 AddressedFold<T, decltype(size)::value>{{}, rows}, store, rows.longest_run);
     });
   });
+}
+
+void Device::Reduce(const AddressedRows& rows, const AddressedSums& sums) {
+  SumAddressed(*this, rows, {rows.widths, sums});
 }
 
 }  // namespace tso::cuda

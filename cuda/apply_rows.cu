@@ -2,7 +2,7 @@
 // kernel sums the gradients, and a second takes the step and rounds it, with a team of threads for
 // each row.
 #include "cc/engine/apply_rows.h"
-#include "cuda/reduce.cuh"
+#include "cuda/addressed.cuh"
 #include "cuda/shared_kernels.cuh"
 
 namespace tso::cuda {
@@ -13,9 +13,7 @@ template <class A>
 ConstMatrix SummedRows(Device& device, const AddressedRows& grads) {
   const int64_t count = grads.runs.count, width = grads.bounds.max_width;
   const Matrix sums = MatrixOf(device.scratch().Allocate<A>(count * width), count, width);
-  void* const* rows = engine::Tabulate<void*>(
-      device, count, [=] TSO_ON_DEVICE(int64_t run) { return sums.Row<A>(run); });
-  device.Reduce(grads, {rows, sums.dtype});
+  SumAddressed(device, grads, {grads.widths, {nullptr, sums.dtype}, sums});
   return sums;
 }
 
@@ -64,14 +62,16 @@ __device__ void StepPack(const RowUpdate& update, const Rule& rule, int64_t row,
 
 // A team takes a row.
 template <class T, int kSize, class Rule>
-__global__ void StepRowsKernel(Teams teams, ConstMatrix sums, const RowUpdate* updates,
+__global__ void StepRowsKernel(HasFault stopped, Teams teams, ConstMatrix sums,
+                               const uint32_t* widths, const RowUpdate* updates,
                                const RowSteps::Place* places, Rule rule) {
   using A = Accum<T>;
+  if (stopped()) return;
   const int64_t run = teams.Task(), first = teams.FirstPack() * kSize,
                 stride = teams.size() * kSize;
   const RowSteps::Place place = places[Min(run, sums.rows - 1)];
   const RowUpdate update = updates[place.update];
-  const int64_t width = run < sums.rows ? update.var.cols : 0;
+  const int64_t width = run < sums.rows ? widths[run] : 0;
   A squares = 0, nonzero = 0;
   for (int64_t col = first; col < width; col += stride) {
     const auto grad = LoadWide<kSize>(sums.Row<A>(run) + col);
@@ -100,12 +100,13 @@ void StepRows(Device& device, const AddressedRows& grads, const RowSteps& steps)
   VisitFloat(steps.first.var.dtype, [&](auto element) {
     using T = decltype(element);
     const ConstMatrix sums = SummedRows<Accum<T>>(device, grads);
-    VisitPackSize<T>({grads.bounds.granule}, {}, [&](auto size) {
+    VisitPackSize<T>({steps.bounds.granule}, {}, [&](auto size) {
       constexpr int kSize = decltype(size)::value;
       const Teams teams(sums.cols / kSize);
       VisitRule<Accum<T>>(steps.first.rule, steps.first.settings, [&](auto rule) {
         device.Launch(StepRowsKernel<T, kSize, decltype(rule)>, teams.BlocksFor(sums.rows), 1,
-                      teams, sums, steps.updates, steps.places, rule);
+                      device.stopped(), teams, sums, grads.widths, steps.updates, steps.places,
+                      rule);
       });
     });
   });

@@ -1,5 +1,5 @@
-// Attention as folds, for heads of any shape. Each thread owns a pack of one head's columns, and
-// works out that head's scores for itself. cuda/shared_heads.cuh has a shorter way for usual
+// Attention for heads of any shape. One kernel takes each message's dot products, and then a fold
+// gives each thread a pack of one head's columns. cuda/shared_heads.cuh has a shorter way for usual
 // shapes.
 #include "cc/engine/attention.h"
 #include "cuda/shared_heads.cuh"
@@ -32,44 +32,97 @@ struct Slice {
   }
   __device__ A Keep() const { return Read(a.keep, at_message, 1); }
 
-  __device__ A Score() const {
+  // These two sum every `step`-th column.
+  __device__ A Score(int64_t first, int step) const {
     A score = 0;
-    for (int64_t c = 0; c < a.depth; ++c) {
+    for (int64_t c = first; c < a.depth; c += step) {
       const A query = Query(c), key = Key(c);
       score = a.in.attention ? std::fma(Read(a.in.attention, head * a.depth + c),
                                         (query + key) * LeakySlopeAt(query + key), score)
                              : std::fma(query, key, score);
     }
-    return score + Read(a.in.bias, at_message);
+    return score;
+  }
+  __device__ A ValueTimes(const A* grad, int64_t first, int step) const {
+    A dot = 0;
+    for (int64_t c = first; c < a.width; c += step)
+      dot = std::fma(grad[at_dst * a.width + c], Value(c), dot);
+    return dot;
   }
 };
 
-// A score takes a loop of loads, so there is nothing to gain from several messages at once.
+// Both are [entries of the runs, heads].
+template <class A>
+struct DotProducts {
+  A* scores;
+  A* of_values;  // With the result's gradient, if there is one.
+};
+
+// A team takes one head of one message.
+template <class A>
+__global__ void DotProductsKernel(Teams teams, Attention a, MessagesAtNodes messages, const A* grad,
+                                  DotProducts<A> out) {
+  const int64_t task = teams.Task(), entry = task / a.heads, lane = teams.FirstPack();
+  const bool exists = entry < messages.runs.starts[messages.runs.count];
+  A score = 0, dot = 0, bias = 0;
+  if (exists) {
+    const Slice<A> slice(a, messages.At(messages.runs.Find(entry), entry), task % a.heads);
+    score = slice.Score(lane, teams.size());
+    dot = grad ? slice.ValueTimes(grad, lane, teams.size()) : 0;
+    bias = slice.Read(a.in.bias, slice.at_message);
+  }
+  score = teams.Sum(score);
+  if (grad) dot = teams.Sum(dot);
+  if (!exists || lane != 0) return;
+  out.scores[task] = score + bias;
+  if (grad) out.of_values[task] = dot;
+}
+
+template <class A>
+DotProducts<A> DotProductsOf(Device& device, const Attention& a, const MessagesAtNodes& messages,
+                             const void* grad) {
+  constexpr int kColumnsPerThread = 8;
+  const int64_t slices = messages.runs.max_entries * a.heads;
+  const DotProducts<A> out{device.scratch().Allocate<A>(slices),
+                           grad ? device.scratch().Allocate<A>(slices) : nullptr};
+  const Teams teams(CeilDiv(Max(a.depth, a.width), kColumnsPerThread));
+  device.Launch(DotProductsKernel<A>, teams.BlocksFor(slices), 1, teams, a, messages,
+                static_cast<const A*>(grad), out);
+  return out;
+}
+
+struct NumberedMessage : EdgeMessage {
+  int64_t entry;
+};
+
+// What a message reads depends on which optional tensors there are, so it is loaded as it is added.
+template <class A>
 struct MessageByMessage {
-  using Entry = EdgeMessage;
+  using Entry = NumberedMessage;
 
   MessagesAtNodes messages;
+  DotProducts<A> dots;
 
-  __device__ void Index(EdgeMessage& message, int64_t node, int64_t entry) const {
-    message = messages.At(node, entry);
+  __device__ void Index(NumberedMessage& message, int64_t node, int64_t entry) const {
+    message = {messages.At(node, entry), entry};
   }
-  __device__ void Load(EdgeMessage&, int64_t, int64_t) const {}
+  __device__ void Load(NumberedMessage&, int64_t, int64_t) const {}
 };
 
 template <class A, int kSize>
-struct AttendFold : SoftmaxFold<A, kSize>, MessageByMessage {
+struct AttendFold : SoftmaxFold<A, kSize>, MessageByMessage<A> {
   using State = typename SoftmaxFold<A, kSize>::State;
   static constexpr int kInFlight = 1, kBlocksPerSm = sizeof(A) > 4 ? 2 : 3;
 
   AttentionArgs args;
 
-  __device__ void Add(State& state, const EdgeMessage& message, int64_t, int64_t col) const {
+  __device__ void Add(State& state, const NumberedMessage& message, int64_t, int64_t col) const {
     const Attention& a = args.attention;
     if (!message.counts) return;
     const int64_t head = uint32_t(col) / uint32_t(a.width), c = col - head * a.width;
     const Slice<A> slice(a, message, head);
     State own{LoadWide<kSize>(static_cast<const A*>(a.in.value) + slice.at_src * a.width + c),
-              slice.Score(), 1};
+              this->dots.scores[message.entry * a.heads + head], 1};
     for (int i = 0; i < kSize; ++i) {
       own.values[i] += slice.Read(a.in.edge_value, slice.at_message * a.width + c + i);
       own.values[i] *= slice.Keep();
@@ -95,33 +148,33 @@ struct StoreAttended {
 enum class GradOf { kQuery, kAttention, kKey, kValue };
 
 template <class A, int kSize>
-struct BackFold : PackFold<A, kSize, SumReducer>, MessageByMessage {
+struct BackFold : PackFold<A, kSize, SumReducer>, MessageByMessage<A> {
   static constexpr int kInFlight = 1, kBlocksPerSm = sizeof(A) > 4 ? 2 : 3;
 
   AttentionPass pass;
   GradOf wanted;
 
-  __device__ void Add(Pack<A, kSize>& state, const EdgeMessage& message, int64_t,
+  __device__ void Add(Pack<A, kSize>& state, const NumberedMessage& message, int64_t,
                       int64_t col) const {
     if (message.counts) this->Merge(state, Terms(message, col));
   }
 
-  __device__ Pack<A, kSize> Terms(const EdgeMessage& message, int64_t col) const {
+  __device__ Pack<A, kSize> Terms(const NumberedMessage& message, int64_t col) const {
     const Attention& a = pass.args.attention;
     Pack<A, kSize> terms;
     const uint32_t size = wanted == GradOf::kValue ? a.width : a.depth;
     const int64_t head = uint32_t(col) / size, c = col - head * size;
     const Slice<A> slice(a, message, head);
-    const A share =
-        std::exp(slice.Score() - FiniteShift(slice.Read(pass.args.log_sums, slice.at_dst)));
+    const int64_t place = message.entry * a.heads + head;
+    const A share = std::exp(this->dots.scores[place] -
+                             FiniteShift(slice.Read(pass.args.log_sums, slice.at_dst)));
     const A* grad = static_cast<const A*>(pass.args.grad) + slice.at_dst * a.width;
     if (wanted == GradOf::kValue) {
       terms = LoadWide<kSize>(grad + c);
       for (int i = 0; i < kSize; ++i) terms[i] *= share * slice.Keep();
       return terms;
     }
-    A dot = 0;
-    for (int64_t k = 0; k < a.width; ++k) dot = std::fma(grad[k], slice.Value(k), dot);
+    const A dot = this->dots.of_values[place];
     const A share_grad = slice.Keep() * dot + slice.Read(pass.args.shares_grad, slice.at_message);
     const A score_grad = share * (share_grad - slice.Read(pass.totals, slice.at_dst));
     if (wanted == GradOf::kQuery && c == 0) {
@@ -160,8 +213,9 @@ void Attend(Device& device, const AttentionArgs& args, const MessagesAtNodes& me
   }
   Visit<float, double>(a.dtype, [&](auto element) {
     using A = decltype(element);
+    const DotProducts<A> dots = DotProductsOf<A>(device, a, messages, nullptr);
     VisitPackSize<A>({a.width}, {a.in.value, args.out}, [&](auto size) {
-      reduce(element, AttendFold<A, decltype(size)::value>{{}, {messages}, args});
+      reduce(element, AttendFold<A, decltype(size)::value>{{}, {messages, dots}, args});
     });
   });
 }
@@ -174,23 +228,25 @@ void AttendBack(Device& device, const AttentionPass& pass) {
   if (CanShareHeads(a, {pass.args.grad, grads.query, grads.key, grads.value})) {
     return SharedAttendBack(device, pass);
   }
-  const auto reduce = [&](GradOf wanted, void* out, int64_t per_head) {
-    Visit<float, double>(a.dtype, [&](auto element) {
-      using A = decltype(element);
+  Visit<float, double>(a.dtype, [&](auto element) {
+    using A = decltype(element);
+    const ScratchAllocator::Scope scope(device.scratch());
+    const DotProducts<A> dots = DotProductsOf<A>(device, a, pass.messages, pass.args.grad);
+    const auto reduce = [&](GradOf wanted, void* out, int64_t per_head) {
       VisitPackSize<A>({per_head}, {pass.args.grad, out}, [&](auto size) {
         ReduceRuns(device, runs, a.heads * per_head,
-                   BackFold<A, decltype(size)::value>{{}, {pass.messages}, pass, wanted},
+                   BackFold<A, decltype(size)::value>{{}, {pass.messages, dots}, pass, wanted},
                    StoreRun<A>{runs, false, {out, a.dtype, runs.count, a.heads * per_head}});
       });
-    });
-  };
-  if (pass.messages.at_src) {
-    reduce(GradOf::kKey, grads.key, a.depth);
-    reduce(GradOf::kValue, grads.value, a.width);
-  } else {
-    reduce(GradOf::kQuery, grads.query, a.depth);
-    if (a.in.attention) reduce(GradOf::kAttention, pass.attention_parts, a.depth);
-  }
+    };
+    if (pass.messages.at_src) {
+      reduce(GradOf::kKey, grads.key, a.depth);
+      reduce(GradOf::kValue, grads.value, a.width);
+    } else {
+      reduce(GradOf::kQuery, grads.query, a.depth);
+      if (a.in.attention) reduce(GradOf::kAttention, pass.attention_parts, a.depth);
+    }
+  });
 }
 
 const Implement<AttentionArgs> kAttention(engine::Run);

@@ -10,4 +10,7 @@ namespace tso::cuda {
 // so the allocator must hand it only to later work on the same stream, as TensorFlow's does.
 std::unique_ptr<Backend> MakeBackend(ScratchAllocator& scratch, void* stream);
 
+// The newest CUDA that the driver supports, such as 12040, or 0 if there is no driver.
+int DriverVersion();
+
 }  // namespace tso::cuda

@@ -1,5 +1,7 @@
 // Stable grouping of keys into runs. CUB's radix sort orders the significant bits, and splits that
 // work itself.
+#include <thrust/iterator/counting_iterator.h>
+
 #include <cub/cub.cuh>
 
 #include "cuda/device.cuh"
@@ -35,6 +37,17 @@ struct CountKey {
 
 }  // namespace
 
+Selection RunEdges(Device& device, Sorted sorted, int64_t size, uint32_t num_keys) {
+  uint32_t* count = device.scratch().Allocate<uint32_t>(size + 2);
+  uint32_t* positions = count + 1;
+  RunCub(device.scratch(), [&](void* temporary, size_t& bytes) {
+    return cub::DeviceSelect::If(temporary, bytes, thrust::counting_iterator<uint32_t>(0),
+                                 positions, count, size + 1,
+                                 engine::IsRunEdge{sorted.keys, size, num_keys}, device.stream());
+  });
+  return {positions, count};
+}
+
 Sorted Device::SortPairs(Indices keys, Indices values, uint32_t max_key) {
   const int size = keys.size;
   const auto buffer = [&] { return scratch_.Allocate<uint32_t>(size); };
@@ -44,7 +57,7 @@ Sorted Device::SortPairs(Indices keys, Indices values, uint32_t max_key) {
     const int bits = 32 - __builtin_clz(max_key | 1);
     RunCub(scratch_, [&](void* temporary, size_t& bytes) {
       return cub::DeviceRadixSort::SortPairs(temporary, bytes, key_buffers, value_buffers, size, 0,
-                                             bits, stream_);
+                                             bits, stream());
     });
   }
   return {key_buffers.Current(), value_buffers.Current()};
@@ -81,7 +94,7 @@ const uint32_t* Device::RunOfEachEntry(const Runs& runs) {
 
 Selection Device::SelectFlagged(uint32_t* flags, int64_t size) {
   RunCub(scratch_, [&](void* temporary, size_t& bytes) {
-    return cub::DeviceScan::ExclusiveSum(temporary, bytes, flags, flags, size + 1, stream_);
+    return cub::DeviceScan::ExclusiveSum(temporary, bytes, flags, flags, size + 1, stream());
   });
   const uint32_t* before = flags;
   uint32_t* positions = scratch_.Allocate<uint32_t>(size);

@@ -53,7 +53,7 @@ void SumPacked(Device& device, const AddressedRows& rows, int bits, const Addres
     VisitPackSize<float>({rows.bounds.granule}, {}, [&](auto size) {
       ReduceRuns(device, rows.runs, rows.bounds.max_width,
                  PackedFold<decltype(packing), decltype(size)::value>{{}, rows},
-                 StoreAddressed{rows.widths, sums});
+                 StoreAddressed{rows.widths, sums}, rows.longest_run);
     });
   });
 }

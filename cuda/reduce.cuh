@@ -87,6 +87,7 @@ struct Folding {
   Fold fold;
   State* partials;  // [chunk number, pack]
   int bundle;       // How many chunks one merged partial stands for.
+  HasFault stopped;
 
   __host__ __device__ int64_t MaxChunks() const { return runs.max_entries / kChunk; }
 
@@ -122,7 +123,7 @@ struct Folding {
 template <bool kBundles, class Fold>
 __global__ void __launch_bounds__(kBlockThreads, Fold::kBlocksPerSm) FoldChunks(Folding<Fold> f) {
   const int64_t number = f.teams.Task();
-  if (number >= f.MaxChunks()) return;
+  if (number >= f.MaxChunks() || f.stopped()) return;
   const Chunk chunk = FindChunk<kChunk>(f.runs, number);
   if (chunk.run < 0) return;
   const int64_t place = (chunk.begin - f.runs.starts[chunk.run]) / kChunk;
@@ -142,7 +143,7 @@ template <class Fold, class Finish>
 __global__ void __launch_bounds__(kBlockThreads, Fold::kBlocksPerSm)
     FinishRuns(Folding<Fold> f, Finish finish) {
   const int64_t run = f.teams.Task();
-  if (run >= f.runs.count) return;
+  if (run >= f.runs.count || f.stopped()) return;
   const int64_t begin = f.runs.starts[run], chunks = f.WholeChunks(run);
   for (int64_t pack = f.teams.FirstPack(); pack < f.teams.packs; pack += f.teams.PackStride()) {
     auto state = f.OfEntries(run, begin + chunks * kChunk, f.runs.starts[run + 1], pack);
@@ -156,11 +157,12 @@ __global__ void __launch_bounds__(kBlockThreads, Fold::kBlocksPerSm)
 }
 
 template <class Fold, class Finish>
-void ReduceRuns(Device& device, const Runs& runs, int64_t width, Fold fold, Finish finish) {
+void ReduceRuns(Device& device, const Runs& runs, int64_t width, Fold fold, Finish finish,
+                int64_t longest_run = kMaxEntries) {
   if (runs.count == 0 || width == 0) return;
   const Teams teams(width / Fold::kPackSize);
-  Folding<Fold> folding{runs, teams, fold, nullptr, 1};
-  const int64_t chunks = folding.MaxChunks();
+  Folding<Fold> folding{runs, teams, fold, nullptr, 1, device.stopped()};
+  const int64_t chunks = longest_run > kChunk ? folding.MaxChunks() : 0;
   folding.partials = device.scratch().Allocate<typename Fold::State>(chunks * teams.packs);
   device.Launch(FoldChunks<false, Fold>, teams.BlocksFor(chunks), teams.ColumnTiles(), folding);
   if (chunks > kChunksPerBundle) {

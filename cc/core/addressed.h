@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "cc/core/limits.h"
 #include "cc/core/runs.h"
 
 namespace tso {
@@ -26,7 +27,8 @@ struct AddressedRows {
   const uint32_t* widths;
   DType dtype;
   RowBounds bounds;
-  const void* weights = nullptr;  // In the Accum type.
+  const void* weights = nullptr;      // In the Accum type.
+  int64_t longest_run = kMaxEntries;  // A bound.
 };
 
 // Where each run's sum goes. The type may differ from that of the rows, but not its Accum type.

@@ -59,6 +59,7 @@ struct RowSteps {
   RowUpdate first;  // On the host, for what all the updates share.
   const RowUpdate* updates;
   const Place* places;
+  RowBounds bounds;  // Of the variables and their slots.
 };
 
 }  // namespace tso

@@ -21,7 +21,10 @@ struct Block {
     return {data + first, rows, Min(count, cols - first), stride};
   }
 
-  TSO_HOST_DEVICE operator Block<const A>() const { return {data, rows, cols, stride}; }
+  template <class B, class = std::enable_if_t<std::is_same_v<B, const A>>>
+  TSO_HOST_DEVICE operator Block<B>() const {
+    return {data, rows, cols, stride};
+  }
 };
 
 template <class A>

@@ -77,6 +77,8 @@ struct FeaturesGradArgs {
 struct StepFeaturesArgs {
   Collection collection;
   std::vector<RowUpdate> updates;
+  // Then a GPU does not wait to report what that lookup has reported. Bad ids still step nothing.
+  bool follows_lookup = false;
 };
 
 // Only refuses what a lookup would.

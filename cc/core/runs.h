@@ -24,6 +24,16 @@ struct Runs {
   }
 };
 
+// Reads a list if there is one, and otherwise searches.
+struct RunOfEntry {
+  Runs runs;
+  const uint32_t* listed;
+
+  TSO_HOST_DEVICE uint32_t operator[](int64_t entry) const {
+    return listed ? listed[entry] : runs.Find(entry);
+  }
+};
+
 // A long run is reduced as whole chunks, counted from its start, and a rest. Chunks never overlap,
 // so `begin / kChunk` numbers them without a scan, and chunk c, if there is one, holds the last
 // entry of the c-th stretch of kChunk entries.

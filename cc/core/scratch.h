@@ -18,6 +18,9 @@ class ScratchAllocator {
     return static_cast<T*>(blocks_.emplace_back(AllocateBytes(count * sizeof(T))).get());
   }
 
+  // Memory that outlives any Scope, for as long as the caller holds it.
+  std::shared_ptr<void> AllocateShared(int64_t bytes) { return AllocateBytes(bytes); }
+
   // Gives back early whatever was allocated while it lived.
   class Scope {
    public:

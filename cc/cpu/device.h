@@ -95,6 +95,26 @@ class Device final : public Backend {
     }
   }
 
+  // ForEachInParts and then Require, where `holds(entry)` reads only what `fill` wrote for it.
+  template <class Part, class Visitor, class Predicate, class Describe>
+  void FillAndRequire(const Part* parts, const Runs& runs, Visitor fill, Predicate holds,
+                      Describe describe) {
+    ForEachInParts(parts, runs, fill);
+    Require(runs.max_entries, holds, describe);
+  }
+
+  // From here on, loops, reductions and steps do nothing if a Require has failed.
+  void StopIfFailed() const {}
+
+  // Confirm, for a device that would idle meanwhile: `work` is queued first, under StopIfFailed.
+  template <class Work>
+  void ConfirmWhile(Work work) const {
+    work();
+  }
+
+  // `*count`, or `bound` if the host would have to wait for that.
+  int64_t AtMost(const uint32_t* count, int64_t /*bound*/) const { return *count; }
+
   // A function for per-element code: whether an unconfirmed Require has failed.
   auto Failed() const {
     return [] { return false; };
@@ -135,6 +155,7 @@ class Device final : public Backend {
   Sorted Sort(Indices keys, uint32_t num_keys);
   const uint32_t* Count(Indices keys, int64_t num_keys);
   const uint32_t* RunOfEachEntry(const Runs& runs);
+  RunOfEntry RunFinder(const Runs& runs) { return {runs, RunOfEachEntry(runs)}; }
 
   template <class Predicate>
   Selection Select(int64_t size, Predicate chosen);

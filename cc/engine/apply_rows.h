@@ -67,7 +67,7 @@ void StepGroups(Device& device, const ApplyRowsArgs& first, const PlacedSteps& s
     places[run] = {number, groups.Key(run) - grads[number].first_key};
   });
   StepRows(device, AddressedRows{groups.runs, rows, widths, first.grad.dtype, steps.bounds},
-           RowSteps{first.update, steps.updates, places});
+           RowSteps{first.update, steps.updates, places, steps.bounds});
 }
 
 // A slab at a time, since the scratch for a row may be larger than the row.

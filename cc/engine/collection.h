@@ -6,14 +6,22 @@
 
 namespace tso::engine {
 
-inline RowBounds BoundsOf(const Collection& collection) {
+inline RowBounds TableBounds(const Collection& collection, const PlacedCollection& placed) {
   RowBounds bounds;
-  for (const Feature& f : collection.features) {
-    const CollectionTable& table = collection.tables[f.table];
-    bounds.Cover(table.dim, f.vectors);
-    for (const Shard& shard : table.shards) bounds.Cover(table.dim, shard.data);
+  for (const PlacedFeature& f : placed.on_host) {
+    for (const Shard& shard : collection.tables[f.table].shards) bounds.Cover(f.dim, shard.data);
   }
   return bounds;
+}
+
+inline int64_t LongestBag(const PlacedCollection& placed) {
+  int64_t longest = 0;
+  for (const Feature& f : placed.on_host) {
+    longest = Max<int64_t>(longest, f.HasBagPerId() ? 1
+                                    : f.IsRagged()  ? f.ids.values.size
+                                                    : f.length);
+  }
+  return longest;
 }
 
 // Through the plain bag's kernel, and then to the feature's place.
@@ -48,17 +56,13 @@ void LookUpLargest(Device& device, const PlacedCollection& placed, const PlacedF
 }
 
 template <class T, class Device>
-void LookUp(Device& device, const Collection& collection) {
+void LookUp(Device& device, const Collection& collection, const PlacedCollection& placed) {
   using A = Accum<T>;
-  const PlacedCollection placed = Place(device, collection);
-  FindKeys(device, placed);
-  device.Confirm();
   const FeatureBags<A> bags = BagsOf<A>(device, placed, collection.vector_type);
 
   // An id with no row reads zeros, which spares the sum a branch.
-  const RowBounds bounds = BoundsOf(collection);
-  const void* zeros = Tabulate<char>(device, collection.RowBytes(bounds.max_width),
-                                     [] TSO_ON_DEVICE(int64_t) { return 0; });
+  const RowBounds bounds = TableBounds(collection, placed);
+  const void* zeros = device.Upload(std::vector<char>(collection.RowBytes(bounds.max_width)));
   const uint32_t *keys = placed.keys, no_key = placed.no_key;
   auto* rows = device.scratch().template Allocate<const void*>(placed.ids.total());
   A* weights =
@@ -71,8 +75,8 @@ void LookUp(Device& device, const Collection& collection) {
         if (weights) weights[entry] = reads && f.weights ? static_cast<const A*>(f.weights)[i] : 1;
       });
   const AddressedSums out{bags.vectors, collection.vector_type, bags.divisors};
-  const AddressedRows addressed{bags.runs, rows,   bags.widths, collection.table_type,
-                                bounds,    weights};
+  const AddressedRows addressed{bags.runs, rows,    bags.widths,       collection.table_type,
+                                bounds,    weights, LongestBag(placed)};
   if (collection.bits) return SumPacked(device, addressed, collection.bits, out);
   device.Reduce(addressed, out);
   for (const PlacedFeature& f : placed.on_host) {
@@ -82,8 +86,15 @@ void LookUp(Device& device, const Collection& collection) {
 
 template <class Device>
 void Run(Device& device, const LookupFeaturesArgs& args) {
-  VisitFloat(args.collection.table_type,
-             [&](auto element) { LookUp<decltype(element)>(device, args.collection); });
+  const Collection& collection = args.collection;
+  const PlacedCollection whole = Place(device, collection);
+  FindKeys(device, whole);
+  device.ConfirmWhile([&] {
+    ForEachWidthClass(device, collection, whole, [&](const PlacedCollection& placed) {
+      VisitFloat(collection.table_type,
+                 [&](auto element) { LookUp<decltype(element)>(device, collection, placed); });
+    });
+  });
 }
 
 }  // namespace tso::engine

@@ -6,10 +6,9 @@
 
 namespace tso::engine {
 
-// The ids of all features in the order of their keys, with a run for each row that they read.
-struct SortedIds {
-  SparseGroups groups;
-  const uint32_t* bag_of;
+// The ids of all features in the order of their keys.
+struct SortedIds : Sorted {
+  RunOfEntry bag_of;
 };
 
 // How much of its bag's gradient each sorted id takes, or null if all take the whole of it.
@@ -25,7 +24,7 @@ const A* SortedShares(Device& device, const PlacedCollection& placed, const A* d
                           shares[entry] = divisor == 0 ? 0 : weight / divisor;
                         });
   return Tabulate<A>(device, placed.ids.total(),
-                     [=] TSO_ON_DEVICE(int64_t e) { return shares[sorted.groups.order[e]]; });
+                     [=] TSO_ON_DEVICE(int64_t e) { return shares[sorted.order[e]]; });
 }
 
 // Points each id of Combiner::kMax at a copy of its bag's gradient, with only the columns it won.
@@ -38,7 +37,7 @@ void KeepWonColumns(Device& device, const PlacedCollection& placed, SortedIds so
     if (!place_of) {
       place_of = device.scratch().template Allocate<uint32_t>(placed.ids.total());
       device.ForEach(placed.ids.total(),
-                     [=] TSO_ON_DEVICE(int64_t e) { place_of[sorted.groups.order[e]] = e; });
+                     [=] TSO_ON_DEVICE(int64_t e) { place_of[sorted.order[e]] = e; });
     }
     const PlacedFeature f = feature;
     G* won = device.scratch().template Allocate<G>(f.ids.values.size * f.dim);
@@ -46,9 +45,9 @@ void KeepWonColumns(Device& device, const PlacedCollection& placed, SortedIds so
     const int64_t* firsts =
         Tabulate<int64_t>(device, f.ids.values.size, [=] TSO_ON_DEVICE(int64_t i) {
           const uint32_t e = place_of[f.first_id + i], bag = sorted.bag_of[f.first_id + i];
-          const uint32_t* keys = sorted.groups.sorted_keys;
+          const uint32_t* keys = sorted.keys;
           const bool repeats =
-              e > 0 && keys[e - 1] == keys[e] && sorted.bag_of[sorted.groups.order[e - 1]] == bag;
+              e > 0 && keys[e - 1] == keys[e] && sorted.bag_of[sorted.order[e - 1]] == bag;
           return repeats ? INT64_MIN : (keys[e] - f.first_key) * f.dim;
         });
     device.ForEachCell(f.ids.values.size, f.dim, [=] TSO_ON_DEVICE(int64_t i, int64_t col) {
@@ -101,80 +100,142 @@ const uint32_t* FirstRuns(Device& device, const std::vector<ShardGradient>& shar
   });
 }
 
-// A run of the bags' gradients for each row that was read.
+// Features may lie side by side in one gradient, whose stride then decides how rows are aligned.
+inline RowBounds GradientBounds(const PlacedCollection& placed) {
+  RowBounds bounds;
+  for (const PlacedFeature& f : placed.on_host) {
+    bounds.Cover(f.dim, f.vectors);
+    bounds.granule = std::gcd(bounds.granule, f.stride);
+  }
+  return bounds;
+}
+
+// The bags' gradients in the order of the rows that were read, and where each row's begin.
 struct GradientsByRow {
-  AddressedRows terms;  // Without its widths.
-  SparseGroups groups;
-  Runs of_shards;  // Which runs each shard has. `cuts` is the same on the host.
-  std::vector<uint32_t> cuts;
+  AddressedRows terms;  // Without its runs and widths.
+  Sorted by_key;
+  Selection edges;
 };
 
 template <class G, class Device>
-GradientsByRow GroupGradients(Device& device, const Collection& collection) {
+GradientsByRow GroupGradients(Device& device, const PlacedCollection& placed) {
   using A = Accum<G>;
-  const PlacedCollection placed = Place(device, collection);
-  FindKeys(device, placed);
-  const FeatureBags<A> bags = BagsOf<A>(device, placed, collection.vector_type);
-
+  const FeatureBags<A> bags = BagsOf<A>(device, placed, DTypeOf<G>());
   const int64_t size = placed.ids.total();
   const Sorted by_key = device.Sort(IndicesOf(placed.keys, size), placed.no_key);
   const Selection edges = RunEdges(device, by_key, size, placed.no_key);
-  const std::vector<ShardGradient> shards = ShardsOf(collection);
-  const uint32_t* first_runs = FirstRuns(device, shards, placed.no_key, by_key, edges);
-  const std::vector<uint32_t> cuts = device.ConfirmCounts(first_runs, shards.size() + 1);
-  const SortedIds sorted{{{edges.positions, cuts.back(), size}, by_key.order, by_key.keys},
-                         device.RunOfEachEntry(bags.runs)};
+  const SortedIds sorted{by_key, device.RunFinder(bags.runs)};
   const void** grads = Tabulate<const void*>(device, size, [=] TSO_ON_DEVICE(int64_t e) {
-    return bags.vectors[sorted.bag_of[sorted.groups.order[e]]];
+    return bags.vectors[sorted.bag_of[sorted.order[e]]];
   });
   KeepWonColumns<G>(device, placed, sorted, grads);
-  return {{sorted.groups.runs, grads, nullptr, collection.vector_type, BoundsOf(collection),
+  return {{Runs{}, grads, nullptr, DTypeOf<G>(), GradientBounds(placed),
            SortedShares<A>(device, placed, bags.divisors, sorted)},
-          sorted.groups,
-          {first_runs, int64_t(shards.size()), cuts.back()},
-          cuts};
+          by_key,
+          edges};
 }
 
 template <class Device>
 void Run(Device& device, const FeaturesGradArgs& args) {
   const Collection& collection = args.collection;
+  const PlacedCollection placed = Place(device, collection);
+  FindKeys(device, placed);
+  device.StopIfFailed();
   GradientsByRow by_row;
   VisitFloat(collection.vector_type,
-             [&](auto element) { by_row = GroupGradients<decltype(element)>(device, collection); });
+             [&](auto element) { by_row = GroupGradients<decltype(element)>(device, placed); });
   std::vector<ShardGradient> shards = ShardsOf(collection);
+  const uint32_t* first_runs =
+      FirstRuns(device, shards, placed.no_key, by_row.by_key, by_row.edges);
+  const std::vector<uint32_t> cuts = device.ConfirmCounts(first_runs, shards.size() + 1);
   for (size_t s = 0; s < shards.size(); ++s) {
-    const SparseRows result = args.allocate(s, by_row.cuts[s + 1] - by_row.cuts[s], shards[s].dim);
+    const SparseRows result = args.allocate(s, cuts[s + 1] - cuts[s], shards[s].dim);
     shards[s].rows = result.rows;
     shards[s].values = static_cast<char*>(result.values.data);
   }
-  const SparseGroups groups = by_row.groups;
+  const SparseGroups groups{
+      {by_row.edges.positions, cuts.back(), placed.ids.total()}, nullptr, by_row.by_key.keys};
   auto* sums = device.scratch().template Allocate<void*>(groups.runs.count);
   auto* widths = device.scratch().template Allocate<uint32_t>(groups.runs.count);
   const int64_t element_bytes = FloatBytes(collection.table_type);
-  device.ForEachInParts(device.Upload(shards), by_row.of_shards,
+  device.ForEachInParts(device.Upload(shards),
+                        Runs{first_runs, int64_t(shards.size()), cuts.back()},
                         [=] TSO_ON_DEVICE(const ShardGradient& shard, int64_t i, int64_t run) {
                           shard.rows[i] = groups.Key(run) - shard.first_key;
                           sums[run] = shard.values + i * shard.dim * element_bytes;
                           widths[run] = shard.dim;
                         });
+  by_row.terms.runs = groups.runs;
   by_row.terms.widths = widths;
   device.Reduce(by_row.terms, {sums, collection.table_type});
 }
 
+// Of the tables that these features train.
+inline RowBounds StateBounds(const StepFeaturesArgs& args, const PlacedCollection& placed) {
+  RowBounds bounds;
+  std::vector<bool> is_read(args.collection.tables.size());
+  for (const PlacedFeature& f : placed.on_host) {
+    is_read[f.table] = true;
+    bounds.Cover(f.dim, nullptr);
+  }
+  const RowUpdate* update = args.updates.data();
+  for (size_t t = 0; t < is_read.size(); ++t) {
+    const CollectionTable& table = args.collection.tables[t];
+    for (size_t s = 0; !table.frozen && s < table.shards.size(); ++s, ++update) {
+      if (is_read[t]) CoverState(*update, bounds);
+    }
+  }
+  return bounds;
+}
+
+// It does not wait to learn how many rows were read. Any runs past those are empty, and have no
+// width.
+template <class Device>
+void StepReadRows(Device& device, const StepFeaturesArgs& args, const PlacedCollection& placed) {
+  GradientsByRow by_row = GroupGradients<float>(device, placed);
+  const Selection edges = by_row.edges;
+  const int64_t size = placed.ids.total();
+  const int64_t count = device.AtMost(edges.count, Min<int64_t>(size, placed.no_key) + 1) - 1;
+
+  const std::vector<ShardGradient> on_host = ShardsOf(args.collection);
+  std::vector<uint32_t> first_keys;
+  for (const ShardGradient& shard : on_host) first_keys.push_back(shard.first_key);
+  const Runs keys_of_shards{device.Upload(first_keys), int64_t(on_host.size()), placed.no_key};
+  const ShardGradient* shards = device.Upload(on_host);
+  const RowUpdate* updates = device.Upload(args.updates);
+
+  auto* starts = device.scratch().template Allocate<uint32_t>(count + 1);
+  auto* widths = device.scratch().template Allocate<uint32_t>(count + 1);
+  auto* places = device.scratch().template Allocate<RowSteps::Place>(count + 1);
+  const uint32_t* keys = by_row.by_key.keys;
+  device.ForEach(count + 1, [=] TSO_ON_DEVICE(int64_t run) {
+    const int64_t read = *edges.count - 1;
+    starts[run] = edges.positions[Min(run, read)];
+    widths[run] = 0;
+    places[run] = {};
+    if (run >= read) return;
+    const uint32_t key = keys[starts[run]];
+    const ShardGradient& shard = shards[keys_of_shards.Find(key)];
+    widths[run] = shard.dim;
+    places[run] = {shard.update, key - shard.first_key};
+  });
+  by_row.terms.runs = {starts, count, size};
+  by_row.terms.widths = widths;
+  StepRows(device, by_row.terms,
+           RowSteps{args.updates[0], updates, places, StateBounds(args, placed)});
+}
+
 template <class Device>
 void Run(Device& device, const StepFeaturesArgs& args) {
-  GradientsByRow by_row = GroupGradients<float>(device, args.collection);
-  const SparseGroups groups = by_row.groups;
-  auto* places = device.scratch().template Allocate<RowSteps::Place>(groups.runs.count);
-  auto* widths = device.scratch().template Allocate<uint32_t>(groups.runs.count);
-  device.ForEachInParts(device.Upload(ShardsOf(args.collection)), by_row.of_shards,
-                        [=] TSO_ON_DEVICE(const ShardGradient& shard, int64_t, int64_t run) {
-                          places[run] = {shard.update, groups.Key(run) - shard.first_key};
-                          widths[run] = shard.dim;
-                        });
-  by_row.terms.widths = widths;
-  for (const RowUpdate& update : args.updates) CoverState(update, by_row.terms.bounds);
-  StepRows(device, by_row.terms, RowSteps{args.updates[0], device.Upload(args.updates), places});
+  const PlacedCollection whole = Place(device, args.collection);
+  FindKeys(device, whole);
+  const auto step = [&] {
+    ForEachWidthClass(device, args.collection, whole,
+                      [&](const PlacedCollection& placed) { StepReadRows(device, args, placed); });
+  };
+  if (!args.follows_lookup) return device.ConfirmWhile(step);
+  device.StopIfFailed();
+  step();
 }
 
 }  // namespace tso::engine

@@ -26,7 +26,8 @@ struct FormBags {
   int64_t element_bytes;
   Failed failed;
 
-  TSO_HOST_DEVICE void operator()(const PlacedFeature& f, int64_t example, int64_t) const {
+  TSO_HOST_DEVICE void operator()(const PlacedFeature& f, int64_t example, int64_t of_all) const {
+    if (of_all == 0) starts[bags.runs.count] = bags.runs.max_entries;
     const int64_t begin = Split(f, example), end = Split(f, example + 1);
     uint32_t* keys = all_keys + f.first_id;
     if (f.combiner != Combiner::kSingle) {
@@ -102,9 +103,9 @@ FeatureBags<A> BagsOf(Device& device, const PlacedCollection& placed, DType vect
                             scratch.Allocate<void*>(count),
                             scratch.Allocate<uint32_t>(count),
                             placed.divides ? scratch.Allocate<A>(count) : nullptr};
-  device.ForEach(1, [=] TSO_ON_DEVICE(int64_t) { starts[count] = num_ids; });
+  if (placed.examples.total() == 0) device.Clear(starts, 1);
   device.ForEachInParts(
-      placed.features, placed.examples.On(device),
+      placed.features, placed.placed_examples,
       FormBags<A, decltype(device.Failed())>{starts, bags, placed.keys, placed.no_key,
                                              FloatBytes(vector_type), device.Failed()});
   return bags;

@@ -2,6 +2,9 @@
 // of all tables are numbered end to end, and an id's key is the number of its row.
 #pragma once
 
+#include <map>
+
+#include "cc/core/backend.h"
 #include "cc/core/collection.h"
 #include "cc/engine/steps.h"
 
@@ -25,7 +28,7 @@ struct PlacedCollection {
   const PlacedFeature* features;
   Stretches ids{"the number of ids"}, examples{"the number of examples"},
       bags{"the number of bags"}, splits{"the length of `row_splits`"};
-  Runs placed_ids;
+  Runs placed_ids, placed_examples;
   uint32_t no_key = 0;  // For an id that reads no row. The next is for one that is an error.
   uint32_t* keys;
   bool has_weights = false, divides = false;
@@ -68,6 +71,7 @@ PlacedCollection Place(Device& device, const Collection& collection,
   }
   placed.features = device.Upload(placed.on_host);
   placed.placed_ids = placed.ids.On(device);
+  placed.placed_examples = placed.examples.On(device);
   placed.keys = device.scratch().template Allocate<uint32_t>(placed.ids.total());
   return placed;
 }
@@ -107,23 +111,50 @@ std::string NotARow(Device& device, const PlacedCollection& placed, int64_t entr
                  f.hash.rows(), "), in feature '", f.name, "'");
 }
 
+struct FindKey {
+  uint32_t* keys;
+  uint32_t no_key;
+
+  TSO_HOST_DEVICE void operator()(const PlacedFeature& f, int64_t i, int64_t entry) const {
+    const uint32_t row = f.hash(f.ids.values[i], 0);
+    const uint32_t if_known = f.frozen ? no_key : f.first_key + row;
+    keys[entry] = f.ids.IsPadding(i)    ? no_key
+                  : row < f.hash.rows() ? if_known
+                                        : no_key + !f.skips_unknown;
+  }
+};
+
 // Fills in the keys, and queues every check.
 template <class Device>
 void FindKeys(Device& device, const PlacedCollection& placed) {
   RequireRowSplits(device, placed);
-  uint32_t* keys = placed.keys;
-  const uint32_t no_key = placed.no_key;
-  device.ForEachInParts(placed.features, placed.placed_ids,
-                        [=] TSO_ON_DEVICE(const PlacedFeature& f, int64_t i, int64_t entry) {
-                          const uint32_t row = f.hash(f.ids.values[i], 0);
-                          const uint32_t if_known = f.frozen ? no_key : f.first_key + row;
-                          keys[entry] = f.ids.IsPadding(i)    ? no_key
-                                        : row < f.hash.rows() ? if_known
-                                                              : no_key + !f.skips_unknown;
-                        });
-  device.Require(
-      placed.ids.total(), [=] TSO_ON_DEVICE(int64_t entry) { return keys[entry] <= no_key; },
+  const FindKey find{placed.keys, placed.no_key};
+  device.FillAndRequire(
+      placed.features, placed.placed_ids, find,
+      [=] TSO_ON_DEVICE(int64_t entry) { return find.keys[entry] <= find.no_key; },
       [&](int64_t entry) { return NotARow(device, placed, entry); });
+}
+
+// Calls `work` with the features of each class of width, whose keys are filled in. A GPU sizes its
+// teams and scratch for the widest row of a launch, and loads packs only if every row allows it.
+template <class Device, class Work>
+void ForEachWidthClass(Device& device, const Collection& collection, const PlacedCollection& whole,
+                       Work work) {
+  constexpr int64_t kNarrow = 32;
+  if (Device::kKind == DeviceKind::kCpu) return work(whole);
+  std::map<std::pair<bool, bool>, std::vector<Feature>> classes;
+  for (const PlacedFeature& f : whole.on_host) {
+    classes[{f.dim * FloatBytes(collection.table_type) % 16 == 0, f.dim > kNarrow}].push_back(f);
+  }
+  if (classes.size() == 1) return work(whole);
+  Collection some = collection;
+  for (const auto& [kind, features] : classes) {
+    const ScratchAllocator::Scope scope(device.scratch());
+    some.features = features;
+    const PlacedCollection placed = Place(device, some);
+    device.ForEachInParts(placed.features, placed.placed_ids, FindKey{placed.keys, placed.no_key});
+    work(placed);
+  }
 }
 
 template <class Device>

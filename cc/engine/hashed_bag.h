@@ -122,12 +122,13 @@ PoolRows PlacePool(Device& device, ConstMatrix pool, const std::vector<Shard>& s
 template <class Device>
 void Run(Device& device, const PoolBagsArgs& args) {
   const Runs runs = LookupRuns(device, args.bags, args.layout.hash);
-  device.Confirm();
-  const PoolRows pool = PlacePool(device, args.pool, args.shards);
-  if (args.bags.combiner == Combiner::kMax) return MaxBags(device, args, pool, runs);
-  VisitFloat(args.pool.dtype, [&](auto element) {
-    SumBags(device, args, pool, runs,
-            BagDivisors<Accum<decltype(element)>>(device, args.bags, runs));
+  device.ConfirmWhile([&] {
+    const PoolRows pool = PlacePool(device, args.pool, args.shards);
+    if (args.bags.combiner == Combiner::kMax) return MaxBags(device, args, pool, runs);
+    VisitFloat(args.pool.dtype, [&](auto element) {
+      SumBags(device, args, pool, runs,
+              BagDivisors<Accum<decltype(element)>>(device, args.bags, runs));
+    });
   });
 }
 

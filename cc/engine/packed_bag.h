@@ -80,11 +80,12 @@ void PoolUnpacked(Device& device, const PackedBagsArgs& args, const Runs& runs) 
 template <class Device>
 void Run(Device& device, const PackedBagsArgs& args) {
   const Runs runs = LookupRuns(device, args.bags, args.layout.hash);
-  device.Confirm();
-  if (args.out.size() == 0) return;
   const bool sums_rows =
       args.layout.hash.kind() == HashKind::kNone && args.bags.combiner != Combiner::kMax;
-  sums_rows ? SumPackedBags(device, args, runs) : PoolUnpacked(device, args, runs);
+  device.ConfirmWhile([&] {
+    if (args.out.size() == 0) return;
+    sums_rows ? SumPackedBags(device, args, runs) : PoolUnpacked(device, args, runs);
+  });
 }
 
 }  // namespace tso::engine

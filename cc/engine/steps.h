@@ -84,11 +84,19 @@ struct SparseGroups {
 
 // Where each run of equal keys starts. The end, or the first of the entries whose key is
 // `num_keys`, closes the last.
+struct IsRunEdge {
+  const uint32_t* sorted_keys;
+  int64_t size;
+  uint32_t num_keys;
+
+  TSO_HOST_DEVICE bool operator()(int64_t i) const {
+    return i == 0 || sorted_keys[i - 1] != (i == size ? num_keys : sorted_keys[i]);
+  }
+};
+
 template <class Device>
 Selection RunEdges(Device& device, Sorted sorted, int64_t size, uint32_t num_keys) {
-  return device.Select(size + 1, [=] TSO_ON_DEVICE(int64_t i) {
-    return i == 0 || sorted.keys[i - 1] != (i == size ? num_keys : sorted.keys[i]);
-  });
+  return device.Select(size + 1, IsRunEdge{sorted.keys, size, num_keys});
 }
 
 // Entries whose key is `num_keys` join no run. This is the op's one wait for the device: it

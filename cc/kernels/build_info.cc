@@ -3,6 +3,10 @@
 #include "cc/core/limits.h"
 #include "cc/cpu/simd/instruction_set.h"
 
+#ifdef TSO_CUDA_VERSION
+#include "cuda/backend.h"
+#endif
+
 extern "C" {
 
 // The instruction set in use, or null if TSO_SIMD names none.
@@ -20,6 +24,14 @@ extern "C" {
   return TSO_CUDA_VERSION;
 #else
   return nullptr;
+#endif
+}
+
+[[gnu::visibility("default")]] int tso_cuda_driver() {
+#ifdef TSO_CUDA_VERSION
+  return tso::cuda::DriverVersion();
+#else
+  return 0;
 #endif
 }
 

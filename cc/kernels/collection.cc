@@ -130,7 +130,8 @@ class LookupFeaturesGrad : public GradientKernel {
 
 class StepFeatures : public GradientKernel {
  public:
-  explicit StepFeatures(Construction* c) : GradientKernel(c), rule_(c) {}
+  explicit StepFeatures(Construction* c)
+      : GradientKernel(c), rule_(c), follows_lookup_(Attr<bool>(c, "follows_lookup")) {}
 
  private:
   void Run(Call& call) const override {
@@ -150,10 +151,11 @@ class StepFeatures : public GradientKernel {
     }
     CheckCount("var", updates.each().size(), next);
     if (updates.ChangeNothing()) return;
-    call.backend().Run(StepFeaturesArgs{std::move(collection), updates.each()});
+    call.backend().Run(StepFeaturesArgs{std::move(collection), updates.each(), follows_lookup_});
   }
 
   RuleAttrs rule_;
+  bool follows_lookup_;
 };
 
 class CheckFeatures : public Kernel {

@@ -184,11 +184,14 @@ REGISTER_OP("Tso>StepFeatures")
     .Attr("num_shards: int >= 1")
     .Attr("num_vectors: int >= 1")
     .Attr("num_max: int >= 0")
+    .Attr("follows_lookup: bool = false")
     .SetShapeFn(tensorflow::shape_inference::NoOutputs)
     .Doc(R"doc(
 Tso>LookupFeaturesGrad and Tso>ApplyRows in one pass, with the same bits.
 
-The gradient is never written out. `var` has the shards that are not frozen.
+The gradient is never written out. `var` has the shards that are not frozen. `follows_lookup` says
+that Tso>LookupFeatures has accepted these ids. A GPU then does not wait for their check: should it
+fail, nothing changes and nothing is raised.
 )doc");
 
 REGISTER_OP("Tso>CheckFeatures")

@@ -199,7 +199,7 @@ bool RunTableOp(const std::string& op, const Tensor* t, Backend& backend, int64_
   } else if (op == "collection") {  // tables, ids, out
     backend.Run(LookupFeaturesArgs{CollectionOf(t[0], t[1], t[2])});
   } else if (op == "collection_adam") {  // tables, ids, grad, momentum, velocity
-    StepFeaturesArgs step{CollectionOf(t[0], t[1], t[2])};
+    StepFeaturesArgs step{CollectionOf(t[0], t[1], t[2]), {}, /*follows_lookup=*/true};
     for (int table = 0; table < t[1].rows; ++table) {
       const auto part = [&](int i) { return t[i].Part(table, t[1].rows); };
       step.updates.push_back(

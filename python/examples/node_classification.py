@@ -3,6 +3,7 @@
 python -m python.examples.node_classification [FLAGS] [GRAPH.npz]
 """
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -63,33 +64,41 @@ def residual_blocks(
     return keras.layers.Dense(data.num_classes)(keras.layers.LayerNormalization()(x))
 
 
+class OnWholeGraph(keras.Model):
+    """Takes the numbers of nodes. A data set would copy the graph to a GPU at each step."""
+
+    def __init__(self, network: keras.Model, x: tf.Tensor, graph: tso.Graph) -> None:
+        super().__init__()
+        self.of_all_nodes = functools.partial(network, (x, graph))
+        self.network = network
+
+    def call(self, nodes: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        return tf.gather(self.of_all_nodes(training=training), nodes)
+
+
 def train(data: LabelledGraph, inputs: tuple[tf.Tensor, tso.Graph]) -> keras.Model:
     """The model as it was at its lowest validation loss."""
     residual = len(data.train) >= 1000 if RESIDUAL.value is None else RESIDUAL.value
     network = residual_blocks if residual else two_layers
     x, graph = keras.Input(data.features.shape[1:]), tso.Graph.keras_input()
-    model = keras.Model((x, graph), network(x, graph, data))
-    loss = keras.losses.SparseCategoricalCrossentropy(
-        from_logits=True, reduction="mean_with_sample_weight"
-    )
+    model = OnWholeGraph(keras.Model((x, graph), network(x, graph, data)), *inputs)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     rate = keras.optimizers.schedules.CosineDecay(0.01, STEPS.value) if residual else 0.01
     model.compile(keras.optimizers.Adam(rate), loss)
 
-    def whole_graph(scored: NDArray[Any]) -> tf.data.Dataset:
-        """One batch, as `fit` on arrays would cut the graph apart."""
-        weights = np.isin(np.arange(len(data.labels)), scored).astype(np.float32)
-        return tf.data.Dataset.from_tensors((inputs, data.labels.astype(np.int64), weights))
+    def in_one_batch(nodes: NDArray[Any]) -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensors((nodes.astype(np.int64), data.labels[nodes]))
 
     epochs = -(-STEPS.value // STEPS_PER_VALIDATION)
     model.fit(
-        whole_graph(data.train).repeat(STEPS_PER_VALIDATION),
-        validation_data=whole_graph(data.val),
+        in_one_batch(data.train).repeat(STEPS_PER_VALIDATION),
+        validation_data=in_one_batch(data.val),
         epochs=epochs,
         callbacks=[keras.callbacks.EarlyStopping(patience=epochs, restore_best_weights=True)],
         shuffle=False,
         verbose=0,
     )
-    return model
+    return model.network
 
 
 def score(logits: NDArray[Any], labels: NDArray[Any]) -> float:

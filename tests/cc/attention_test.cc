@@ -135,6 +135,8 @@ TEST(AttentionMatchesALoopWithEveryOptionalTensor) {
   }
   for (int present : {0, 1, 30})
     CheckAttention({graph, true, 2, present == 1 ? 1 : 16, 17, present, DType::kFloat32});
+  // On a GPU, a whole warp shares the dot products of one head.
+  CheckAttention({Grouped(WithInDegrees({2, 0, 3}, 3)), true, 2, 256, 256, 31, DType::kFloat32});
 }
 
 // On a GPU these take the path on which the threads of a head work together.

@@ -2,7 +2,10 @@ cc_library(
     name = "shim",
     testonly = True,
     srcs = glob(["shim/*.cc"]),
-    hdrs = ["shim/cuda_runtime.h"],
+    hdrs = [
+        "shim/cuda_runtime.h",
+        "shim/thrust/iterator/counting_iterator.h",
+    ],
     includes = ["shim"],
     textual_hdrs = ["shim/cub/cub.cuh"],
 )

@@ -1,6 +1,9 @@
-// How often the ops of a step wait for their stream, and what a forged Graph does to ops that
-// don't.
+// How often the ops of a step launch and wait, and what bad input does to those that do not wait.
 #include <cuda_runtime.h>
+
+#include <deque>
+#include <numeric>
+#include <utility>
 
 #include "cc/core/apply_rows.h"
 #include "cc/core/attention.h"
@@ -17,9 +20,14 @@ namespace {
 constexpr DType kFloat = DType::kFloat32;
 
 template <class Args>
-int WaitsOf(const Args& args) {
+emulation::Controls CountsOf(const Args& args) {
   RunOnDevice(0, [&](Backend& backend) { backend.Run(args); });
-  return emulation::controls.waits;
+  return emulation::controls;
+}
+
+template <class Args>
+int WaitsOf(const Args& args) {
+  return CountsOf(args).waits;
 }
 
 // Every op that takes a Graph, forward and backward. The graph has one set of nodes.
@@ -105,62 +113,146 @@ TEST(AForgedGraphWithEdgesButNoNodesIsRefused) {
               "`src_index[0]` = 0 is not in [0, 0)", {&out});
 }
 
-// The lookup, its gradient and Adam's step, which must move each row that was read.
-int WaitsOfACollectionStep(int64_t tables, bool fused) {
-  constexpr int64_t kRows = 4, kDim = 4, kExamples = 2;
-  const Array ids = Array::Of({3, 1, 3}), splits = Array::Of({0, 2, 3});
-  const Array weights = Array::Of(kFloat, Doubles(tables * kRows * kDim), kDim);
-  const Array moments = Array::Of(kFloat, Doubles(2 * weights.size()), weights.size());
-  const Array vectors(kFloat, kExamples, tables * kDim);
-  const Array rows(DType::kInt64, tables, kRows), sums(kFloat, tables * kRows, kDim);
-  Collection collection;
-  ApplyRowsToEachArgs update;
-  for (int t = 0; t < tables; ++t) {
-    float* table = weights.view.Row<float>(t * kRows);
-    collection.tables.push_back({SlotHash(HashKind::kNone, 0, kRows), false, kDim, {{table, 0}}});
-    collection.features.push_back({"f",
-                                   t,
-                                   {ids.indices()},
-                                   splits.indices(),
-                                   kExamples,
-                                   0,
-                                   false,
-                                   Combiner::kMean,
-                                   0,
-                                   nullptr,
-                                   vectors.data<float>() + t * kDim,
-                                   tables * kDim});
-    update.steps.push_back({{UpdateRule::kAdam,
-                             {1, 0, 0, 0},
-                             MatrixOf(table, kRows, kDim),
-                             {moments.view.Row<float>(0) + t * kRows * kDim,
-                              moments.view.Row<float>(1) + t * kRows * kDim}}});
+// One-hot features side by side, whose ids are 1 and 3. Each row that is read must move by -1.
+class OneHotTables {
+ public:
+  static constexpr int64_t kRows = 4;
+
+  OneHotTables(const std::vector<int64_t>& dims, int64_t examples)
+      : ids_(DType::kInt64, examples, 1),
+        vectors_(kFloat, examples, std::accumulate(dims.begin(), dims.end(), int64_t{0})) {
+    for (int64_t i = 0; i < examples; ++i) ids_.Set(i, i % 2 * 2 + 1);
+    float* own_vectors = vectors_.data<float>();
+    for (const int64_t dim : dims) {
+      const auto zeros = [&] {
+        return state_.emplace_back(Array::Of(kFloat, Doubles(kRows * dim), dim)).view;
+      };
+      const Matrix table = zeros();
+      Feature f{"f", int(updates_.size()), {ids_.indices()}, {}, examples, 1, true, Combiner::kSum};
+      f.vectors = std::exchange(own_vectors, own_vectors + dim);
+      f.stride = vectors_.view.cols;
+      collection_.features.push_back(f);
+      collection_.tables.push_back(
+          {SlotHash(HashKind::kNone, 0, kRows), false, dim, {{table.data, 0}}});
+      updates_.push_back({UpdateRule::kAdam, {1, 0, 0, 0}, table, {zeros().data, zeros().data}});
+    }
   }
-  const auto allocate = [&](int t, int64_t count, int64_t) {
-    const SparseRows result{rows.view.Row<int64_t>(t),
-                            MatrixOf(sums.view.Row<float>(t * kRows), count, kDim)};
-    update.steps[t].indices = {result.rows, true, count};
-    update.steps[t].grad = result.values;
-    return result;
-  };
-  int waits = WaitsOf(LookupFeaturesArgs{collection});
-  for (int64_t i = 0; i < vectors.size(); ++i) vectors.Set(i, 1);
-  if (fused) {
-    StepFeaturesArgs step{collection};
-    for (const ApplyRowsArgs& each : update.steps) step.updates.push_back(each.update);
-    waits += WaitsOf(step);
-  } else {
-    waits += WaitsOf(FeaturesGradArgs{collection, allocate});
-    waits += WaitsOf(update);
+
+  void SetId(int64_t i, int64_t id) const { ids_.Set(i, id); }
+
+  emulation::Controls LookUp() const { return CountsOf(LookupFeaturesArgs{collection_}); }
+
+  emulation::Controls Step() const {
+    SetGradient();
+    return CountsOf(StepFeaturesArgs{collection_, updates_, /*follows_lookup=*/true});
   }
-  for (int64_t i = 0; i < weights.size(); ++i) EXPECT(weights[i] == -(i / kDim % 2), "at ", i);
-  return waits;
+
+  int WaitsOfGradientAndStep() const {
+    SetGradient();
+    std::deque<Array> results;
+    for (const RowUpdate& update : updates_) {
+      results.emplace_back(DType::kInt64, kRows, 1);
+      results.emplace_back(kFloat, kRows, update.var.cols);
+    }
+    ApplyRowsToEachArgs step;
+    const auto allocate = [&](int t, int64_t count, int64_t dim) {
+      const SparseRows result{results[2 * t].data<int64_t>(),
+                              MatrixOf(results[2 * t + 1].data<float>(), count, dim)};
+      ApplyRowsArgs& own = step.steps.emplace_back(ApplyRowsArgs{updates_[t]});
+      own.indices = {result.rows, true, count};
+      own.grad = result.values;
+      return result;
+    };
+    const int waits = WaitsOf(FeaturesGradArgs{collection_, allocate});
+    return waits + WaitsOf(step);
+  }
+
+  void ExpectMovedBy(double change) const {
+    for (size_t t = 0; t < updates_.size(); ++t) {
+      const Array& table = state_[3 * t];
+      for (int64_t i = 0; i < table.size(); ++i)
+        EXPECT(table[i] == change * (i / table.view.cols % 2), "table ", t, " at ", i);
+    }
+  }
+
+  void ExpectVectors(double value) const {
+    for (int64_t i = 0; i < vectors_.size(); ++i) EXPECT(vectors_[i] == value, "at ", i);
+  }
+
+ private:
+  void SetGradient() const {
+    for (int64_t i = 0; i < vectors_.size(); ++i) vectors_.Set(i, 1);
+  }
+
+  Array ids_, vectors_;
+  std::deque<Array> state_;
+  Collection collection_;
+  std::vector<RowUpdate> updates_;
+};
+
+TEST(ACollectionsStepWaitsOnceAndMakesFifteenLaunchesHoweverManyItsTables) {
+  for (const auto& [count, examples] : {std::pair{1, 2}, {26, 1024}, {200, 2}}) {
+    SetContext(Message(count, " tables"));
+    const OneHotTables tables(std::vector<int64_t>(count, 4), examples);
+    const emulation::Controls lookup = tables.LookUp(), step = tables.Step();
+    EXPECT(lookup.waits == 1 && step.waits == 0);
+    EXPECT(lookup.launches_before_wait == lookup.launches, "the device would idle in the wait");
+    EXPECT(lookup.launches + step.launches <= 15, lookup.launches, " and ", step.launches);
+    EXPECT(count > 26 || lookup.copies + step.copies <= 5, lookup.copies, " and ", step.copies);
+    tables.ExpectMovedBy(-1);
+  }
 }
 
-TEST(ACollectionsStepWaitsThreeTimesAtMostHoweverManyItsTables) {
-  for (int64_t tables : {1, 26, 200}) {
-    EXPECT(WaitsOfACollectionStep(tables, /*fused=*/false) == 3, tables, " tables");
-    EXPECT(WaitsOfACollectionStep(tables, /*fused=*/true) == 2, tables, " tables");
+TEST(AGradientThatIsWrittenOutAndItsStepWaitOnceEach) {
+  const OneHotTables tables(std::vector<int64_t>(26, 4), 2);
+  EXPECT(tables.WaitsOfGradientAndStep() == 2);
+  tables.ExpectMovedBy(-1);
+}
+
+TEST(AStepThatDoesNotWaitChangesNothingIfAnIdIsBad) {
+  const OneHotTables tables({4, 1, 64}, 4);
+  tables.SetId(2, OneHotTables::kRows);
+  tables.Step();
+  tables.ExpectMovedBy(0);
+}
+
+TEST(ANarrowTableDoesNotCostTheOthersTheirPacksNorTakeTheirTeams) {
+  const auto threads = [](const std::vector<int64_t>& dims) {
+    const OneHotTables tables(dims, 512);
+    tables.Step();
+    tables.ExpectMovedBy(-1);
+    const int64_t count = tables.LookUp().threads;
+    tables.ExpectVectors(-1);
+    return count;
+  };
+  // Together they also pass through one check, with a thread for each id.
+  EXPECT(threads({1, 16, 128}) == threads({1}) + threads({16}) + threads({128}) + 3 * 512);
+}
+
+TEST(ABagQueuesItsSumsBeforeItWaits) {
+  const Array ids = Array::Of({1, 0, 1}), table = Array::Random(kFloat, 2, 4), out(kFloat, 1, 4);
+  const Bags bags{{ids.indices()}, false, {}, 1, Combiner::kMean};
+  const emulation::Controls counts = CountsOf(PoolBagsArgs{bags, PlainLayout(2, 4), table, out});
+  EXPECT(counts.waits == 1 && counts.launches_before_wait == counts.launches);
+}
+
+TEST(ADriverOrCardThatCannotRunTheBuildIsToldTheCure) {
+  const Graph graph = WithInDegrees({1}, 1);
+  const Array x = Array::Random(kFloat, 1, 4), out(kFloat, 1, 4);
+  for (const auto& [status, cure] : {std::pair{cudaErrorInsufficientDriver, "nvcc 12"},
+                                     {cudaErrorNoKernelImageForDevice, "TSO_CUDA_ARCHS"},
+                                     {cudaErrorUnsupportedPtxVersion, "Update the driver"}}) {
+    std::string message;
+    try {
+      RunOnDevice(0, [&, status = status](Backend& backend) {
+        emulation::controls.launch_status = status;
+        backend.Run(SendRecvArgs{graph.forward(), x, Reduction::kSum, out});
+      });
+    } catch (const std::runtime_error& error) {
+      message = error.what();
+    }
+    for (const char* part : {cure, "TSO_PORTABLE=1"})
+      EXPECT(message.find(part) != std::string::npos, message);
   }
 }
 

@@ -26,11 +26,10 @@ def raising(text):
     ("case", "problem", "advice"),
     [
         (natively(lambda: tf.constant([1, 1.001])), "off by 0.001", "TSO_SIMD=baseline"),
-        (natively(lambda: tf.constant([1, float("nan")])), "off by nan", "tso.portable()"),
+        (natively(lambda: tf.constant([1, float("nan")])), "off by nan", "TSO_PORTABLE=1"),
         (natively(lambda: tf.ones([1])), "has shape (1,), and not (2,)", "report this"),
         (lambda: choose([1, 2], [1, 3]), "1 wrong values", "report this"),
-        (natively(raising("CUDA: no kernel image is available")), "image", "TSO_CUDA_ARCHS"),
-        (natively(raising("CUDA driver version is insufficient")), "driver", "nvcc 12"),
+        (natively(raising("CUDA: no kernel image")), "no kernel image", "report this"),
         (raising("broken"), "the reference raised InternalError", "fresh environment"),
     ],
 )
@@ -67,10 +66,10 @@ def test_its_cases_run_every_op():
     finally:
         op_callbacks.remove_op_callback(note)
     registered = {each.op for each in kernels.get_all_registered_kernels().kernel}
-    # Only models that 0.1.0 exported hold this one.
-    assert {op for op in registered - ran if op.startswith("Tso>")} == {
-        "Tso>SparseApplyRowwiseAdagrad"
-    }
+    in_old_exports = {"Tso>SparseApplyRowwiseAdagrad", "Tso>SampleNeighbors"}
+    for_clusters_and_deltas = {"Tso>PackMessages", "Tso>UnpackMessages", "Tso>IndexOfIds"}
+    left_out = {op for op in registered - ran if op.startswith("Tso>")}
+    assert left_out == in_old_exports | for_clusters_and_deltas
 
 
 @pytest.mark.slow

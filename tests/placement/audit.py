@@ -18,7 +18,7 @@ class Findings(NamedTuple):
     on_host: set[str]
     """Ops that work on data, and have no kernel that keeps it on a GPU."""
     waits: set[str]
-    """Ops for which the host needs a value that the GPU computed from data."""
+    """Ops for which the host needs a value that the GPU computed, from data or from its sizes."""
 
 
 @functools.cache
@@ -69,20 +69,29 @@ def _is_setting(op):
     return op.type == "ReadVariableOp" and op.outputs[0].shape in ([], [1], [2])
 
 
+def _kernel_of(op):
+    if "CPU" in op.device:
+        return None
+    return next((each for each in _gpu_kernels(op.type) if _fits(each, op)), None)
+
+
 def audit(graph):
     """`graph` is a traced function's. Its inputs count as data, which its first op may copy."""
-    findings, data, from_gpu = Findings(set(), set()), set(), set()
+    findings, data, sizes, from_gpu = Findings(set(), set()), set(), set(), set()
     for op in live_ops(graph):
         assert op.type not in CALLS, f"{op.name} hides its ops"
-        inputs = [each.ref() for each in op.inputs]
+        inputs, outputs = ([each.ref() for each in side] for side in (op.inputs, op.outputs))
         if op.type == "Placeholder":
-            data |= {each.ref() for each in op.outputs}
+            data.update(outputs)
             continue
-        if op.type in SHAPES or _is_setting(op) or data.isdisjoint(inputs):
+        if op.type in SHAPES:
+            sizes.update(each.ref() for each in op.outputs if tf.get_static_value(each) is None)
             continue
-        data |= {each.ref() for each in op.outputs}
-        kernel = next((each for each in _gpu_kernels(op.type) if _fits(each, op)), None)
-        definition = op_def_registry.get(op.type)
+        if _is_setting(op) or (data.isdisjoint(inputs) and sizes.isdisjoint(inputs)):
+            continue
+        # Arithmetic on sizes runs on the GPU like any other, unless it is in int32.
+        (sizes if data.isdisjoint(inputs) else data).update(outputs)
+        kernel, definition = _kernel_of(op), op_def_registry.get(op.type)
         reads = _in_host_memory(kernel, op, definition.input_arg, op.inputs)
         writes = _in_host_memory(kernel, op, definition.output_arg, op.outputs)
         types = "/".join(dict.fromkeys(each.dtype.name for each in op.inputs))
@@ -94,5 +103,5 @@ def audit(graph):
         is_on_host = kernel is None or (all(reads) and all(writes))
         if is_on_host and any(each.ref() in data and not _is_small(each) for each in op.inputs):
             findings.on_host.add(f"{op.type}({types})")
-        from_gpu |= {each.ref() for each, host in zip(op.outputs, writes, strict=True) if not host}
+        from_gpu.update(each for each, host in zip(outputs, writes, strict=True) if not host)
     return findings

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
+from python.examples.node_classification import OnWholeGraph
 from tests.placement import steps
 from tests.placement.audit import audit, live_ops
 
@@ -17,24 +18,34 @@ pytestmark = [
 ]
 
 MAY_BE_ON_HOST = ("StringToHashBucket", "Fingerprint", "Tso>AdmitIds", "Tso>FindIds")
-MAY_BE_ON_HOST += "Tso>PlanIds", "Tso>TakeFreshRows"
+MAY_BE_ON_HOST += "Tso>PlanIds", "Tso>TakeFreshRows", "Tso>CheckFeatures"
 CHECK = {"Assert", "StringFormat"}
 # docs/gpu.md lists these. Every other step makes the host wait only inside our own ops.
 WAITS = {
     "EmbeddingBag sparse": CHECK,
     "HashedEmbeddingBag sparse single": CHECK | {"Reshape", "Tso>SendRecv"},
-    "HashedFields": CHECK,
+    "HashedFields": CHECK | {"If", "Range", "Reshape"},
     "EmbeddingCollection sparse": CHECK,
     "EmbeddingBag shards": {"Reshape"},
     "GCNConv weighted": CHECK,
-    "GCNConv sparse": CHECK | {"Tso>GroupEdges", "Tso>SendUeRecv"},
-    "RGCNConv": CHECK | {"Unique"},
+    "GCNConv sparse": CHECK | {"StridedSlice"},
+    "RGCNConv": CHECK | {"Range", "Reshape", "Tso>TypedProducts", "Unique"},
     "EdgeSoftmax lists": CHECK | {"Tso>EdgeSoftmax"},
     "GraphPool": CHECK,
+    "DropEdge": {"Where"},
+    "Retrieval": {"Where"},
+    "Catalogue": CHECK | {"Pack", "Unique", "Where"},
     "clipping": {"Unique"},
     "LossScaleOptimizer": {"If"},
 }
-IN_EVERY_RUN = {"EmbeddingCollection", "EmbeddingBag sparse", "GCNConv", "Ftrl"}
+IN_EVERY_RUN = {
+    "EmbeddingCollection",
+    "EmbeddingBag sparse",
+    "GCNConv",
+    "GATConv",
+    "TypedConv",
+    "Ftrl",
+}
 
 OURS = tso.optimizers
 OPTIMIZERS = {
@@ -93,6 +104,21 @@ def test_a_collections_step_is_two_of_our_ops_however_many_its_tables():
     assert [op.type for op in our_ops(graph)] == ["Tso>LookupFeatures", "Tso>StepFeatures"]
 
 
+def test_a_dynamic_tables_map_waits_for_nothing_on_the_gpu():
+    ops = our_ops(steps.STEPS["EmbeddingCollection dynamic"].traced())
+    (check,) = (op for op in ops if op.type == "Tso>CheckFeatures")
+    assert "CPU" in check.device
+
+
+def test_the_audit_sees_a_size_that_comes_back_from_the_gpu():
+    def waits(size_of):
+        step = tf.function(lambda x: tf.reshape(x, [size_of(x) * 2, 4]), autograph=False)
+        return audit(step.get_concrete_function(steps.ROWS).graph).waits
+
+    assert waits(lambda x: tf.shape(x, tf.int64)[0]) == {"Reshape"}
+    assert not waits(lambda x: tf.shape(x)[0])
+
+
 def test_every_layer_and_optimizer_has_a_step():
     assert {name.split()[0] for name in steps.STEPS} == set(tso.layers.__all__) - {"GraphLayer"}
     assert set(OPTIMIZERS) > set(OURS.__all__)
@@ -112,3 +138,15 @@ def test_the_audit_sees_a_missing_kernel_a_kernel_for_the_host_and_a_wait():
     found = audit(tf.function(step).get_concrete_function(steps.LIST, steps.WEIGHTS).graph)
     assert found.on_host == {"Pad(int64/int32)", "Unpack(int64)"}
     assert found.waits & {"If", "Assert"}
+
+
+def test_a_step_of_the_example_on_a_whole_graph_is_fed_only_nodes_and_labels():
+    x, graph = keras.Input([8]), tso.Graph.keras_input()
+    network = keras.Model((x, graph), tso.layers.GCNConv(2)(x, graph))
+    model = OnWholeGraph(network, tf.ones([5, 8]), tso.Graph([0], [1], 5))
+    model(tf.constant([0]))
+    model.compile(tso.optimizers.Adam(), "mse")
+    assert not model.jit_compile
+    step = tf.function(model.train_step).get_concrete_function((steps.LIST, steps.WEIGHTS))
+    assert len(step.inputs) - len(step.captured_inputs) == 2
+    assert any(each.shape == [5, 8] for each in step.captured_inputs)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-_LIBRARY = Path(__file__).parent.with_name("_kernels.so")
+LIBRARY = Path(__file__).parent.with_name("_kernels.so")
 
 
 def _minor(version: str) -> str:
@@ -15,12 +15,12 @@ def _minor(version: str) -> str:
 
 def _built_for() -> str:
     """The TensorFlow version that the kernels were compiled against, if it suits this one."""
-    if not _LIBRARY.exists():
+    if not LIBRARY.exists():
         raise ImportError(
-            f"tf_sparse_ops has no kernels in {_LIBRARY.parent}. In a checkout, run `make build`; "
+            f"tf_sparse_ops has no kernels in {LIBRARY.parent}. In a checkout, run `make build`; "
             "to use an installed copy, start Python outside the checkout."
         )
-    version = _LIBRARY.with_name("_tensorflow_version.txt").read_text()
+    version = LIBRARY.with_name("_tensorflow_version.txt").read_text()
     if _minor(version) != _minor(tf.__version__):
         raise ImportError(
             f"tf_sparse_ops was built for TensorFlow {_minor(version)}, but {tf.__version__} is "
@@ -38,8 +38,8 @@ def ask_library(function_name: str) -> str | None:
 
 
 _TENSORFLOW_VERSION = _built_for()
-raw_ops = tf.load_op_library(str(_LIBRARY))
-c_interface = ctypes.CDLL(str(_LIBRARY))
+raw_ops = tf.load_op_library(str(LIBRARY))
+c_interface = ctypes.CDLL(str(LIBRARY))
 if ask_library("tso_simd") is None:
     raise ImportError(f"TSO_SIMD={os.environ['TSO_SIMD']!r} is not one of avx512, avx2, baseline")
 

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import functools
+import os
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src import fast_paths
+from tf_sparse_ops._src import fast_paths, proof
 from tf_sparse_ops._src.compat import call_stack, tracing
 from tf_sparse_ops._src.compat.variables import local_copy
 from tf_sparse_ops._src.library import build_info
@@ -60,9 +61,12 @@ class _Request(NamedTuple):
     saved: bool = False
     fused_graph: tf.Graph | None = None
     declared_types: bool = False
+    needs_proof: bool = True
 
 
-_NO_REQUEST = _Request()
+if (_PORTABLE := os.environ.get("TSO_PORTABLE", "")) not in ("", "0", "1"):
+    raise ImportError(f"TSO_PORTABLE={_PORTABLE!r} is neither 0 nor 1")
+_NO_REQUEST = _Request(portable=_PORTABLE == "1")
 _REQUEST = ContextVar("request", default=_NO_REQUEST)
 _AGREED_TO_XLA: weakref.WeakSet[keras.Layer] = weakref.WeakSet()
 
@@ -78,6 +82,8 @@ def current(reading: Iterable[object] = ()) -> Target:
         form = Form.PORTABLE
     else:
         form = Form.KERNELS
+        if request.needs_proof:
+            proof.OF_THIS_PROCESS.require()
     is_being_saved, is_for_shapes = tracing.is_being_saved(), tracing.in_symbolic_scope()
     on_floats = is_being_saved or (is_for_shapes and not request.declared_types)
     return Target(
@@ -97,6 +103,16 @@ def choose(native: _Function, portable: _Function, *, reading: Iterable[object] 
     return native if form is Form.KERNELS else portable
 
 
+def on_the_host() -> contextlib.AbstractContextManager[Any]:
+    """For arithmetic on sizes, which in int64 a GPU would do while the host waits for the answer.
+
+    `tf.shape` stays outside, or its tensor would be copied to the host.
+    """
+    now = current()
+    is_for_a_gpu = now.has_kernels and not now.is_saved and _sees_an_accelerator()
+    return tf.device("CPU:0") if is_for_a_gpu else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def portable() -> Iterator[None]:
     """Makes every op that this thread calls or traces use stock TensorFlow ops only.
@@ -112,6 +128,11 @@ def portable() -> Iterator[None]:
     """
     with _asking_for(portable=True):
         yield
+
+
+def on_trial() -> contextlib.AbstractContextManager[None]:
+    """Takes the kernels, proven or not, for a check of them."""
+    return _asking_for(portable=False, needs_proof=False)
 
 
 def for_saving(*, kernels: bool) -> contextlib.AbstractContextManager[None]:

@@ -4,12 +4,39 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from tf_sparse_ops._src.target import on_the_host
+
 Size: TypeAlias = int | tf.Tensor
 
 
 def num_rows(x: tf.Tensor) -> Size:
-    known = tf.compat.dimension_value(x.shape[0])
-    return tf.shape(x, tf.int64)[0] if known is None else known
+    return size_of(x, 0)
+
+
+def size_of(x: tf.Tensor, axis: int) -> Size:
+    if (known := tf.compat.dimension_value(x.shape[axis])) is not None:
+        return known
+    shape = tf.shape(x, tf.int64)
+    with on_the_host():
+        return shape[axis]
+
+
+def num_runs(starts: tf.Tensor) -> Size:
+    """Of a list that has the start of each, and the end of the last."""
+    length = num_rows(starts)
+    with on_the_host():
+        return length - 1
+
+
+def as_shape(*sizes: Size) -> tf.Tensor:
+    """In int32, which stays on the host."""
+    with on_the_host():
+        return tf.stack([tf.cast(size, tf.int32) for size in sizes])
+
+
+def are_equal(first: Size, second: Size) -> bool | tf.Tensor:
+    with on_the_host():
+        return first == second
 
 
 def ensure_shape(tensor: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:

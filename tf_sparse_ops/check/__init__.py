@@ -1,1 +1,1 @@
-"""`python -m tf_sparse_ops.check` proves an installation. It uses only the public API."""
+"""`python -m tf_sparse_ops.check` proves an installation."""

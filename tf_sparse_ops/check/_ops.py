@@ -9,16 +9,19 @@ import numpy as np
 import tensorflow as tf
 
 import tf_sparse_ops as tso
+from tf_sparse_ops._src.tables.native import features
+from tf_sparse_ops._src.tables.specs import FeatureIds, Features, TableSpec
 
 NODES, EDGES, ROWS, WIDTH = 40, 700, 50, 16
+RANDOM = np.random.RandomState()
 
 
 def floats(*shape: int) -> tf.Tensor:
-    return tf.constant(np.random.normal(size=shape), tf.float32)
+    return tf.constant(RANDOM.normal(size=shape), tf.float32)
 
 
 def integers(end: int, *shape: int) -> tf.Tensor:
-    return tf.constant(np.random.randint(end, size=shape), tf.int64)
+    return tf.constant(RANDOM.randint(end, size=shape), tf.int64)
 
 
 def edges() -> tuple[tf.Tensor, tf.Tensor]:
@@ -104,6 +107,12 @@ def _relations() -> list[Any]:
     return _with_gradients(lambda x, _: layer(x, given, edge_type=types), x, layer.kernel.value)
 
 
+def _normalized_sums() -> list[Any]:
+    layer: keras.Layer = tso.layers.GCNConv(WIDTH, kernel_initializer="identity")
+    given = graph()
+    return _with_gradients(lambda x: layer(x, given), floats(NODES, WIDTH))
+
+
 def _sampling() -> list[Any]:
     given = graph()
     sample = tso.sample_neighbors(given, [0, 3], [4, 2], [1, 2])
@@ -147,6 +156,48 @@ def _dynamic_table() -> list[Any]:
     return [layer.vocabulary("id"), layer({"id": tf.range(30)})]
 
 
+def _growth() -> list[Any]:
+    """The second batch makes the table grow, and the third replaces rows."""
+    table = tso.Table(4, 4, ids="dynamic", max_rows=8, initializer="ones")
+    layer, optimizer = tso.layers.EmbeddingCollection({"id": table}), tso.optimizers.Adagrad(0.1)
+    for ids in tf.split(tf.range(12), 3):
+        with tf.GradientTape() as tape:
+            vectors = layer({"id": ids}, training=True)["id"]
+        weights = layer.trainable_weights
+        optimizer.apply(tape.gradient(vectors, weights, floats(4, 4)), weights)
+    return [layer.vocabulary("id"), layer.get_table("id")]
+
+
+def _ids_of_workers() -> list[Any]:
+    """No public call reaches these kernels in one process, and they have no portable form."""
+    feature = FeatureIds("f", 0, integers(ROWS, 9, 6), None, None, "sum", 0, None)
+    call = Features([feature], [TableSpec(ROWS, WIDTH, 1, "index", 0)], concat=False)
+    fetched, _ = features.lookup_features(call, [floats(ROWS, WIDTH)], tf.float32, tf.float32)
+    return [features.split_ids(call, [False], workers=3)[:4], fetched]
+
+
+def _collection_step() -> list[Any]:
+    """Only in a traced function do the gradient and the step run as one op."""
+    widths = {"wide": 1, "deep": WIDTH}
+    layer = tso.layers.EmbeddingCollection(
+        {n: tso.Table(ROWS, w) for n, w in widths.items()}, concat=True
+    )
+    for name, width in widths.items():
+        layer.set_table(name, floats(ROWS, width))
+    ids, upstream = {name: integers(ROWS, 9, 6) for name in widths}, floats(9, 1 + WIDTH)
+    optimizer = tso.optimizers.Adagrad(0.1)
+    optimizer.build(layer.trainable_weights)
+
+    @tf.function(autograph=False)
+    def step() -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            vectors = layer(ids)
+        optimizer.apply(tape.gradient(vectors, layer.trainable_weights, upstream))
+        return vectors
+
+    return [step(), layer.trainable_weights]
+
+
 def _optimizers() -> list[Any]:
     grad, ours = tf.IndexedSlices(floats(30, WIDTH), integers(ROWS, 30)), tso.optimizers
     tables = [keras.Variable(floats(ROWS, WIDTH)) for _ in range(4)]
@@ -164,11 +215,15 @@ OPS: dict[str, Callable[[], Any]] = {
     "hashed bags": _hashed_bags,
     "int8 and int4 tables": _packed_tables,
     "dynamic tables": _dynamic_table,
+    "a collection's step": _collection_step,
+    "tables that grow": _growth,
+    "ids of several workers": _ids_of_workers,
     "optimizers": _optimizers,
     "send and receive": _send_and_receive,
     "messages with edge data": _messages,
     "edge softmax": lambda: _with_gradients(graph().edge_softmax, floats(EDGES, 3)),
     "graph attention": _attention,
+    "GCN's sums": _normalized_sums,
     "relations": _relations,
     "sampling": _sampling,
     "rank attention": _rank_attention,

@@ -4,35 +4,21 @@ import argparse
 import platform
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 import tf_sparse_ops as tso
+from tf_sparse_ops.check._comparison import Case, problem_of, results, summary
 from tf_sparse_ops.check._fits import FITS
 from tf_sparse_ops.check._ops import OPS
 
-Case = Callable[[], Any]
-"""Makes its own inputs, the same each time, and returns a nest of results."""
-
-_TOLERANCE = 1e-4  # Of a result's largest value. The two forms add in different orders.
-_BY_ERROR = {
-    "no kernel image": "This GPU is older than the build's targets. Install again with its compute "
-    "capability in TSO_CUDA_ARCHS, such as TSO_CUDA_ARCHS=70 for a V100.",
-    "driver version is insufficient": "The driver is too old for the CUDA that was built in. "
-    "Update it, or install again with NVCC naming an nvcc 12.",
-    "unsupported toolchain": "The driver cannot compile this build's PTX. Update it, or install "
-    "again with this GPU's compute capability in TSO_CUDA_ARCHS.",
-    "ResourceExhaustedError": "The device is out of memory. End the programs that hold it.",
-}
 _BY_DEVICE = {
-    "CPU": "Try again with TSO_SIMD=baseline, and keep that setting if it passes. Otherwise run "
-    "your model inside `with tso.portable():`. Either way, please report this output.",
-    "GPU": "Run your model inside `with tso.portable():`, or install again with TSO_CUDA=0. Please "
-    "report this output, with that of cuda/standalone/run.py from a checkout.",
+    "CPU": "Try again with TSO_SIMD=baseline, and keep that setting if it passes. Otherwise set "
+    "TSO_PORTABLE=1. Either way, please report this output.",
+    "GPU": "Unless the error names a cure, set TSO_PORTABLE=1, or install again with TSO_CUDA=0. "
+    "Please report this output, with that of cuda/standalone/run.py from a checkout.",
     "reference": "Stock TensorFlow ops failed on the CPU. Install the TensorFlow and Keras that "
     "docs/install.md names in a fresh environment, and try there.",
 }
@@ -43,8 +29,6 @@ def main(arguments: list[str] | None = None, cases: Mapping[str, Case] = OPS | F
         arguments
     )
     start, devices = time.monotonic(), tf.config.list_logical_devices()
-    # Otherwise the stock products of a GPU would be off by 1e-3.
-    tf.config.experimental.enable_tensor_float_32_execution(False)
     print(*_description(), "", sep="\n")
     print(f"{'':<28}" + "".join(f"{_short(device):<8}" for device in devices).rstrip())
     failures = []
@@ -103,47 +87,14 @@ def _notes(devices: list[tf.config.LogicalDevice]) -> Iterator[str]:
 
 def _problems(case: Case, devices: list[tf.config.LogicalDevice]) -> list[str | None]:
     try:
-        with tso.portable():
-            expected = _results(case, "CPU:0")
+        expected = results(case, "CPU:0", tso.portable)
     except Exception as error:
-        return [f"the reference raised {_summary(error)}"] * len(devices)
-
-    def problem_on(device: str) -> str | None:
-        try:
-            return _difference(_results(case, device), expected)
-        except Exception as error:
-            return _summary(error)
-
-    return [problem_on(device.name) for device in devices]
-
-
-def _results(case: Case, device: str) -> list[Any]:
-    keras.utils.set_random_seed(0)
-    with tf.device(device):
-        return [np.asarray(tf.convert_to_tensor(each)) for each in tf.nest.flatten(case())]
-
-
-def _difference(actual: list[Any], expected: list[Any]) -> str | None:
-    for number, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-        if got.shape != wanted.shape:
-            return f"result {number} has shape {got.shape}, and not {wanted.shape}"
-        if wanted.dtype.kind in "iub":
-            if wrong := np.count_nonzero(got != wanted):
-                return f"result {number} has {wrong} wrong values of {wanted.size}"
-        elif wanted.size:
-            error = np.abs(got.astype(float) - wanted.astype(float)).max()
-            if not error <= _TOLERANCE * np.abs(wanted.astype(float)).max():
-                return f"result {number} is off by {error:.3g}"
-    return None
-
-
-def _summary(error: Exception) -> str:
-    """An error from a graph has its cause at the end, after a long trace."""
-    text = " ".join(str(error).split())
-    return f"{type(error).__name__}: {'...' * (len(text) > 400)}{text[-400:]}"
+        return [f"the reference raised {summary(error)}"] * len(devices)
+    return [problem_of(case, device.name, expected) for device in devices]
 
 
 def _advice(problem: str, device_type: str) -> str:
     kind = "reference" if problem.startswith("the reference") else device_type
-    known = (advice for error, advice in _BY_ERROR.items() if error in problem)
-    return next(known, _BY_DEVICE.get(kind, _BY_DEVICE["GPU"]))
+    if problem.startswith("ResourceExhaustedError"):
+        return "The device is out of memory. End the programs that hold it."
+    return _BY_DEVICE.get(kind, _BY_DEVICE["GPU"])

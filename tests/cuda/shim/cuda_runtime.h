@@ -20,8 +20,17 @@ struct dim3 {
 
 extern dim3 threadIdx, blockIdx, gridDim;
 
-enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation };
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorInvalidValue,
+  cudaErrorMemoryAllocation,
+  cudaErrorNotReady,
+  cudaErrorInsufficientDriver,
+  cudaErrorNoKernelImageForDevice,
+  cudaErrorUnsupportedPtxVersion
+};
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+using cudaEvent_t = struct EmulatedEvent*;
 using cudaStream_t = struct EmulatedStream*;
 
 struct cudaLaunchConfig_t {
@@ -36,7 +45,12 @@ struct Controls {
   // Each thread runs as far as it can before the next starts, so a missing barrier gives a wrong
   // result in one order or the other.
   bool reverse_order = false;
-  int waits = 0;  // Calls that may hold the host until the stream has drained.
+  int waits = 0;     // Calls that may hold the host until the stream has drained.
+  int launches = 0;  // A call of CUB counts as one.
+  int launches_before_wait = 0;
+  int copies = 0;  // And fills.
+  int64_t threads = 0;
+  cudaError_t launch_status = cudaSuccess;
 };
 extern Controls controls;
 
@@ -75,7 +89,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   return emulation::RunGrid(*config, [&] { std::apply(kernel, params); });
 }
 
-inline constexpr unsigned cudaHostAllocPortable = 1;
+inline constexpr unsigned cudaHostAllocPortable = 1, cudaEventDisableTiming = 2;
 
 // These are in shim/memory.cc.
 cudaError_t cudaMalloc(void** memory, size_t bytes);
@@ -86,13 +100,20 @@ cudaError_t cudaMemset(void* to, int value, size_t bytes);
 cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned flags);
 cudaError_t cudaFreeHost(void* memory);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t);
-cudaError_t cudaStreamSynchronize(cudaStream_t);
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
+cudaError_t cudaEventDestroy(cudaEvent_t event);
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t);
+cudaError_t cudaEventQuery(cudaEvent_t event);
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
 
 inline cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t) {
+  ++emulation::controls.copies;
   return emulation::OnDevice([&] { std::memset(to, value, bytes); });
 }
 
 // Only the rig calls this, so it is not counted.
 inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 
+inline cudaError_t cudaDriverGetVersion(int*) { return cudaSuccess; }
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return "invalid argument"; }

@@ -1,7 +1,8 @@
 // Device memory is mapped only while a kernel or a copy runs, so host code that touches it crashes.
 //
 // As the driver may, a copy that touches pageable memory waits for the stream. One into pinned
-// memory does not, and so its bytes arrive only with the next wait.
+// memory does not, and so its bytes arrive only with the next wait. Until then no event passes,
+// and the pinned source of a copy must not change.
 #include <cuda_runtime.h>
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
@@ -34,6 +35,8 @@ cudaError_t Reaching(const void* memory, const std::function<void()>& work) {
 // It is never destroyed, since a thread frees its pinned memory as it ends.
 auto& pinned = *new std::map<const char*, size_t>;
 std::vector<std::pair<void*, std::string>> under_way;
+std::vector<std::pair<const void*, std::string>> being_read;
+int64_t all_waits = 0;
 
 bool IsPinned(const void* memory, size_t bytes) {
   const char* first = static_cast<const char*>(memory);
@@ -103,6 +106,10 @@ cudaError_t cudaFreeHost(void* memory) {
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t) {
+  ++emulation::controls.copies;
+  if (kind == cudaMemcpyHostToDevice && IsPinned(from, bytes)) {
+    being_read.emplace_back(from, std::string(static_cast<const char*>(from), bytes));
+  }
   if (kind == cudaMemcpyDeviceToHost && IsPinned(to, bytes)) {
     return emulation::OnDevice(
         [&] { under_way.emplace_back(to, std::string(static_cast<const char*>(from), bytes)); });
@@ -111,9 +118,38 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   return emulation::OnDevice([&] { std::memcpy(to, from, bytes); });
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t) {
+struct EmulatedEvent {
+  int64_t waits_before;
+};
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+  *event = new EmulatedEvent{};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t) {
+  event->waits_before = all_waits;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return all_waits > event->waits_before ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t) {
+  for (const auto& [from, bytes] : being_read) {
+    if (std::memcmp(from, bytes.data(), bytes.size()) != 0) return cudaErrorInvalidValue;
+  }
   for (const auto& [to, bytes] : under_way) std::memcpy(to, bytes.data(), bytes.size());
+  being_read.clear();
   under_way.clear();
+  ++all_waits;
   ++emulation::controls.waits;
+  emulation::controls.launches_before_wait = emulation::controls.launches;
   return cudaSuccess;
 }

@@ -130,6 +130,9 @@ cudaError_t RunGrid(const cudaLaunchConfig_t& config, const std::function<void()
       config.blockDim.x > kMaxBlockThreads) {
     return cudaErrorInvalidValue;
   }
+  if (controls.launch_status != cudaSuccess) return controls.launch_status;
+  ++controls.launches;
+  controls.threads += int64_t{gridDim.x} * gridDim.y * config.blockDim.x;
   Block state{&thread, config.blockDim.x};
   block = &state;
   return OnDevice([] {

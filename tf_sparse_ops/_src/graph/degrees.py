@@ -13,7 +13,7 @@ from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
 from tf_sparse_ops._src.graph.send_uv import send_uv_along
 from tf_sparse_ops._src.graph.specs import Edges
 from tf_sparse_ops._src.stock.checks import require
-from tf_sparse_ops._src.tensors import Size, widen
+from tf_sparse_ops._src.tensors import Size, as_shape, widen
 from tf_sparse_ops._src.types import TensorLike
 
 
@@ -49,7 +49,9 @@ def as_edge_weight(edge_weight: TensorLike, edges: Edges) -> tf.Tensor:
 
 
 def weighted_degrees(edges: Edges, weights: tf.Tensor, nodes: Size) -> tf.Tensor:
-    return send_ue_along(edges, tf.ones([nodes], weights.dtype), weights, "mul", out_size=nodes)
+    return send_ue_along(
+        edges, tf.ones(as_shape(nodes), weights.dtype), weights, "mul", out_size=nodes
+    )
 
 
 def inverse_roots(degrees: tf.Tensor, *, are_counts: bool = False) -> tf.Tensor:

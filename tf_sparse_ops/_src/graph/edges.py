@@ -12,7 +12,7 @@ from tf_sparse_ops._src.graph.native import edges as native
 from tf_sparse_ops._src.graph.portable import edges as portable
 from tf_sparse_ops._src.graph.specs import Edges, GraphArrays
 from tf_sparse_ops._src.target import choose
-from tf_sparse_ops._src.tensors import Size, num_rows
+from tf_sparse_ops._src.tensors import Size, num_rows, num_runs
 from tf_sparse_ops._src.types import TensorLike
 
 _Arguments = ParamSpec("_Arguments")
@@ -70,4 +70,4 @@ def num_receivers(edges: Edges, out_size: TensorLike | None, x: tf.Tensor | None
     """`out_size`, or else what a `Graph` knows, or else the rows of `x`."""
     if out_size is not None:
         return arguments.as_size("out_size", out_size)
-    return num_rows(edges.dst_groups[0]) - 1 if edges.dst_groups else num_rows(x)
+    return num_runs(edges.dst_groups[0]) if edges.dst_groups else num_rows(x)

@@ -20,7 +20,8 @@ from tf_sparse_ops._src.graph.send_uv import send_uv_along
 from tf_sparse_ops._src.graph.specs import GraphArrays
 from tf_sparse_ops._src.stock.checks import checked_index, require, require_each
 from tf_sparse_ops._src.stock.segments import first_equal, numbers
-from tf_sparse_ops._src.tensors import num_rows
+from tf_sparse_ops._src.target import current
+from tf_sparse_ops._src.tensors import as_shape, num_rows, num_runs
 from tf_sparse_ops._src.types import TensorLike
 
 
@@ -104,11 +105,11 @@ class Graph(GraphArrays):
 
     @property
     def num_src(self) -> tf.Tensor:
-        return tf.convert_to_tensor(num_rows(self.src_starts) - 1, tf.int64)
+        return tf.convert_to_tensor(num_runs(self.src_starts), tf.int64)
 
     @property
     def num_dst(self) -> tf.Tensor:
-        return tf.convert_to_tensor(num_rows(self.dst_starts) - 1, tf.int64)
+        return tf.convert_to_tensor(num_runs(self.dst_starts), tf.int64)
 
     @property
     def num_edges(self) -> tf.Tensor:
@@ -333,14 +334,17 @@ def marked_as_block(graph: Graph, *, where: tf.Tensor) -> Graph:
     """Adds the mark that `Edges.is_unmarked` looks for."""
     if (known := tf.get_static_value(where)) is not None and not known:
         return graph
-    # Padding by nothing copies nothing.
-    marked = tf.pad(graph.src_edges, [[0, tf.cast(where, tf.int32)]])
+    spare = as_shape(where)[0]
+    if current().stays_on_cpus:
+        marked = tf.pad(graph.src_edges, [[0, spare]])  # Padding by nothing copies nothing.
+    else:
+        marked = tf.concat([graph.src_edges, graph.src_starts[:spare]], 0)  # A GPU pads no uint32.
     return Graph(*graph._replace(src_edges=marked))
 
 
 def square(graph: Graph, needed_by: str) -> AbstractContextManager[None]:
     """What is computed inside this context waits for the check."""
-    sources, targets = num_rows(graph.src_starts) - 1, num_rows(graph.dst_starts) - 1
+    sources, targets = num_runs(graph.src_starts), num_runs(graph.dst_starts)
     message = (
         f"{needed_by} needs one set of nodes, but the graph has {{sources}} sources "
         "and {targets} destinations"

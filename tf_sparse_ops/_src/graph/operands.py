@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src.target import on_the_host
 from tf_sparse_ops._src.tensors import ensure_shape, num_rows, widen
 from tf_sparse_ops._src.types import TensorLike
 
@@ -129,7 +130,9 @@ def _product(sizes: Sizes) -> int | tf.Tensor:
 
 def _full_shape(tensor: tf.Tensor, sizes: Sizes) -> tf.Tensor:
     if isinstance(sizes, list):
-        return tf.convert_to_tensor([num_rows(tensor), *sizes], tf.int64)
+        rows = num_rows(tensor)
+        with on_the_host():
+            return tf.convert_to_tensor([rows, *sizes], tf.int64)
     return tf.concat([tf.shape(tensor, tf.int64)[:1], sizes], axis=0)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import tensorflow as tf
 
-from tf_sparse_ops._src.tensors import num_rows
+from tf_sparse_ops._src.tensors import are_equal, num_rows
 from tf_sparse_ops._src.types import TensorLike
 
 REDUCE_OPS = ("sum", "mean", "max", "min")
@@ -52,7 +52,7 @@ class Edges(NamedTuple):
         """
         if not self.dst_groups:
             return True
-        return num_rows(self.src_groups[1]) == num_rows(self.dst_groups[1])
+        return are_equal(num_rows(self.src_groups[1]), num_rows(self.dst_groups[1]))
 
     def is_loop(self) -> tf.Tensor:
         return tf.equal(tf.cast(self.src_index, tf.int64), tf.cast(self.dst_index, tf.int64))

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from tf_sparse_ops._src.graph.graph import Graph, as_graph, square
 from tf_sparse_ops._src.stock.checks import literal, require
-from tf_sparse_ops._src.tensors import Size, num_rows
+from tf_sparse_ops._src.target import on_the_host
+from tf_sparse_ops._src.tensors import Size, are_equal, num_runs
 
 _ONLY_TYPE = "node"
 _ONLY_KEY = f"{_ONLY_TYPE}__edge__{_ONLY_TYPE}"
@@ -35,13 +36,13 @@ def agreed_sizes(claims: Iterable[tuple[str, str, Size]]) -> dict[str, Size]:
             if known != size:
                 raise ValueError(message.format(known=known, size=size))
             continue
-        with require(known == size, message, known=known, size=size):
+        with require(are_equal(known, size), message, known=known, size=size), on_the_host():
             sizes[kind] = tf.identity(tf.cast(known, tf.int64))
     return sizes
 
 
 def sizes_of(graph: Graph) -> tuple[Size, Size]:
-    return num_rows(graph.src_starts) - 1, num_rows(graph.dst_starts) - 1
+    return num_runs(graph.src_starts), num_runs(graph.dst_starts)
 
 
 class TypedGraph:

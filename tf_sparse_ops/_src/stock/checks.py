@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_sparse_ops._src.limits import MAX_SIZE
-from tf_sparse_ops._src.target import choose
+from tf_sparse_ops._src.target import choose, on_the_host
 from tf_sparse_ops._src.tensors import Size
 from tf_sparse_ops._src.types import TensorLike
 
@@ -25,7 +25,10 @@ def require(
         shown = {name: np.asarray(value).tolist() for name, value in values.items()}
         raise tf.errors.InvalidArgumentError(None, None, message.format(**shown))
     data = choose(_formatted, _template_and_values)(message, values)
-    check = tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=data, summarize=20)
+    is_one = tf.convert_to_tensor(holds).shape.rank == 0
+    check = tf.raw_ops.Assert(
+        condition=holds if is_one else tf.reduce_all(holds), data=data, summarize=20
+    )
     context: AbstractContextManager[None] = tf.control_dependencies([check])
     return context
 
@@ -94,13 +97,15 @@ def checked_size(name: str, size: Size) -> Size:
 
 def with_shape(name: str, tensor: tf.Tensor, shape: Sequence[Size] | tf.Tensor) -> tf.Tensor:
     """Refuses any other shape, which stock ops might broadcast."""
-    shape, actual = tf.convert_to_tensor(shape, tf.int64), tf.shape(tensor, tf.int64)
-    known = tf.get_static_value(shape)
-    if known is not None and tensor.shape == known.tolist():
-        return tensor
-    # Joined both ways round, the two have one length whatever their ranks.
-    same = tf.reduce_all(tf.concat([shape, actual], 0) == tf.concat([actual, shape], 0))
-    same &= tf.size(shape) == tf.size(actual)
+    actual = tf.shape(tensor, tf.int64)
+    with on_the_host():
+        shape = tf.convert_to_tensor(shape, tf.int64)
+        known = tf.get_static_value(shape)
+        if known is not None and tensor.shape == known.tolist():
+            return tensor
+        # Joined both ways round, the two have one length whatever their ranks.
+        same = tf.reduce_all(tf.concat([shape, actual], 0) == tf.concat([actual, shape], 0))
+        same &= tf.size(shape) == tf.size(actual)
     message = f"`{name}` must have shape {{wanted}}, but has shape {{actual}}"
     with require(same, message, wanted=shape, actual=actual):
         return tf.reshape(tensor, shape)

@@ -51,7 +51,7 @@ def take(rows: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
 def reduced(
     reduce: Callable[..., tf.Tensor], rows: tf.Tensor, segments: tf.Tensor, size: Size
 ) -> tf.Tensor:
-    if isinstance(size, int) and size > 0:
+    if (isinstance(size, int) and size > 0) or target.current().has_kernels:
         return reduce(rows, segments, size)
     # XLA refuses to have no segments, and in a branch it cannot differentiate a slice of them.
     size = _narrowed_for_xla(size)

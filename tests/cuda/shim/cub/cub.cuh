@@ -26,6 +26,7 @@ inline cudaError_t WithScratch(void* temporary, size_t& bytes, const std::functi
     return cudaSuccess;
   }
   if (bytes < kNeeded) return cudaErrorInvalidValue;
+  ++emulation::controls.launches;
   return emulation::OnDevice([&] {
     std::memset(temporary, 0xCB, bytes);
     work();
@@ -50,6 +51,19 @@ struct DeviceRadixSort {
       for (int i = 0; i < size; ++i) {
         keys.Current()[i] = old_keys[order[i]];
         values.Current()[i] = old_values[order[i]];
+      }
+    });
+  }
+};
+
+struct DeviceSelect {
+  template <class Input, class Predicate>
+  static cudaError_t If(void* temporary, size_t& bytes, Input in, uint32_t* out, uint32_t* count,
+                        int64_t size, Predicate chosen, cudaStream_t) {
+    return WithScratch(temporary, bytes, [&] {
+      *count = 0;
+      for (int64_t i = 0; i < size; ++i) {
+        if (chosen(in[i])) out[(*count)++] = in[i];
       }
     });
   }

@@ -16,7 +16,7 @@ from tf_sparse_ops._src.graph.layers.convolution import (
 from tf_sparse_ops._src.graph.layers.nodes import Nodes, signals_first
 from tf_sparse_ops._src.graph.specs import Attention
 from tf_sparse_ops._src.kernel_layer import SeededLayer
-from tf_sparse_ops._src.tensors import num_rows
+from tf_sparse_ops._src.tensors import as_shape, num_rows
 from tf_sparse_ops._src.types import Activation, DenseOptions, Shape, TensorLike
 
 Attended: TypeAlias = tf.Tensor | tuple[tf.Tensor, tf.Tensor]
@@ -104,7 +104,7 @@ class AttentionConvolution(Convolution, SeededLayer):
         if training and self.dropout:
             # The added loops come last, and draw for themselves.
             ones = (
-                tf.ones([rows, tf.cast(count * self.heads, tf.int64)], given.value.dtype)
+                tf.ones(as_shape(rows, count * self.heads), given.value.dtype)
                 for rows in [edges, nodes.num_dst][: 1 + self_loops]
             )
             keep = [
@@ -121,7 +121,7 @@ class AttentionConvolution(Convolution, SeededLayer):
         output = self._finish(output if root is None else output + root)
         if not return_attention:
             return output
-        shares = tf.reshape(shares[:edges], [tf.cast(edges, tf.int32), *signals, self.heads])
+        shares = tf.reshape(shares[: as_shape(edges)[0]], as_shape(edges, *signals, self.heads))
         return output, tf.cast(signals_first(shares), self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from tf_sparse_ops._src.graph.layers.typed_conv import destination_sizes
 from tf_sparse_ops._src.graph.typed import sizes_of
 from tf_sparse_ops._src.kernel_layer import KernelLayer, SeededLayer, serializable
 from tf_sparse_ops._src.stock.checks import require
-from tf_sparse_ops._src.tensors import num_rows
+from tf_sparse_ops._src.target import on_the_host
+from tf_sparse_ops._src.tensors import are_equal, as_shape, num_rows
 from tf_sparse_ops._src.types import LayerOptions
 
 
@@ -90,16 +91,19 @@ class DropEdge(GraphLayer, SeededLayer):
         graph = as_graph(graph)
         if training and self.rate:
             edges = graph.num_edges
-            draws = tf.random.stateless_uniform([edges], self.seed_generator.next())
+            draws = tf.random.stateless_uniform(as_shape(edges), self.seed_generator.next())
             kept = tf.where(draws >= self.rate)[:, 0]
             if edge_data is not None:
                 message = "`edge_data` must have a row for each of {edges} edges, but has {rows}"
                 with require(
-                    edges == (rows := num_rows(edge_data)), message, edges=edges, rows=rows
+                    are_equal(edges, rows := num_rows(edge_data)), message, edges=edges, rows=rows
                 ):
                     edge_data = tf.gather(edge_data, kept)
             fewer = Graph(*(tf.gather(each, kept) for each in graph.edges()), *sizes_of(graph))
-            graph = marked_as_block(fewer, where=tf.logical_not(as_edges(graph).is_unmarked()))
+            is_unmarked = as_edges(graph).is_unmarked()
+            with on_the_host():
+                is_marked = tf.logical_not(is_unmarked)
+            graph = marked_as_block(fewer, where=is_marked)
         return graph if edge_data is None else (graph, edge_data)
 
     def compute_output_spec(self, graph: Any, edge_data: Any = None, training: Any = None) -> Any:

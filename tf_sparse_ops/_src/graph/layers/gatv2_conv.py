@@ -13,7 +13,7 @@ from tf_sparse_ops._src.graph.layers.nodes import Features, Nodes, feature_width
 from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
 from tf_sparse_ops._src.graph.specs import Attention
 from tf_sparse_ops._src.kernel_layer import serializable
-from tf_sparse_ops._src.tensors import num_rows
+from tf_sparse_ops._src.tensors import as_shape, num_rows
 from tf_sparse_ops._src.types import Activation, DenseOptions, Shape, TensorLike
 
 
@@ -102,6 +102,6 @@ class GATv2Conv(AttentionConvolution):
 def _loop_features(nodes: Nodes, features: tf.Tensor) -> tf.Tensor:
     counted = tf.cast(~nodes.edges.is_loop(), features.dtype)[:, None]
     terms = tf.concat([counted, counted * features], axis=1)
-    zeros = tf.zeros([num_rows(nodes.src), terms.shape[1]], terms.dtype)
+    zeros = tf.zeros(as_shape(num_rows(nodes.src), terms.shape[1]), terms.dtype)
     sums = send_ue_along(nodes.edges, zeros, terms, "add", out_size=nodes.num_dst)
     return sums[:, 1:] / tf.maximum(sums[:, :1], 1)

@@ -11,6 +11,7 @@ from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.graph.edges import as_edges, num_receivers
 from tf_sparse_ops._src.graph.specs import Edges
 from tf_sparse_ops._src.stock.checks import require, with_shape
+from tf_sparse_ops._src.target import on_the_host
 from tf_sparse_ops._src.tensors import Size, ensure_shape, num_rows
 from tf_sparse_ops._src.types import TensorLike
 
@@ -67,7 +68,8 @@ class Nodes(NamedTuple):
         rows, wanted = num_rows(self.src), self.num_dst
         if isinstance(rows, int) and isinstance(wanted, int) and rows < wanted:
             raise ValueError(_TOO_FEW_ROWS.format(nodes=wanted, rows=rows))
-        fit = rows >= wanted
+        with on_the_host():
+            fit = rows >= wanted
         with require(fit, _TOO_FEW_ROWS, nodes=wanted, rows=rows):
             return self if fit is True else self._replace(dst=tf.identity(self.dst))
 
@@ -94,7 +96,10 @@ def nodes_in(x: Rows) -> Size:
 def destinations_of(x: Rows, count: Size) -> tf.Tensor | tf.SparseTensor:
     """The first nodes, in the layout of `x`."""
     rows = _nodes_first(x)
-    with require(num_rows(rows) >= count, _TOO_FEW_ROWS, nodes=count, rows=num_rows(rows)):
+    given = num_rows(rows)
+    with on_the_host():
+        fit = given >= count
+    with require(fit, _TOO_FEW_ROWS, nodes=count, rows=given):
         return signals_first(_first_rows(rows, count))
 
 
@@ -127,7 +132,9 @@ def _first_rows(rows: tf.Tensor | tf.SparseTensor, count: Size) -> tf.Tensor | t
     if not isinstance(rows, tf.SparseTensor):
         # Unlike those of `rows[:count]`, neither this nor its gradient copies when all are kept.
         others = rows.shape.rank - 1
-        size = tf.minimum(tf.cast(count, tf.int32), tf.shape(rows)[0])
+        with on_the_host():
+            wanted = tf.cast(count, tf.int32)
+        size = tf.minimum(wanted, tf.shape(rows)[0])
         first = tf.slice(rows, [0] * (1 + others), [size] + [-1] * others)
         known = min(count, rows.shape[0]) if isinstance(count, int) and rows.shape[0] else None
         return tf.ensure_shape(first, [known, *rows.shape[1:]])

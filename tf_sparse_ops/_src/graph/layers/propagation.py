@@ -15,7 +15,7 @@ from tf_sparse_ops._src.graph.send_ue_recv import send_ue_along
 from tf_sparse_ops._src.graph.specs import Edges
 from tf_sparse_ops._src.stock.checks import all_hold, require
 from tf_sparse_ops._src.stock.segments import numbers, sums, take
-from tf_sparse_ops._src.tensors import Size, num_rows
+from tf_sparse_ops._src.tensors import Size, are_equal, num_rows, num_runs
 from tf_sparse_ops._src.types import TensorLike
 
 _ON_A_BLOCK = (
@@ -66,14 +66,16 @@ def _propagate(
         totals = _adjacency_times(edges, weights, rows, size)
         return totals + for_each_row(own_weights, rows) * own_rows
 
-    sources = num_rows(edges.src_groups[0]) - 1 if edges.src_groups else size
-    is_whole = all_hold(sources == size, edges.is_unmarked())
+    sources = num_runs(edges.src_groups[0]) if edges.src_groups else size
+    is_unmarked = edges.is_unmarked()
+    with target.on_the_host():
+        is_whole = all_hold(sources == size, is_unmarked)
     if is_whole is False:
         raise ValueError(_ON_A_BLOCK.format(sources=sources, targets=size))
     mismatch = "the graph has {nodes} nodes, but `x` has {rows} rows"
     with (
         require(is_whole, _ON_A_BLOCK, sources=sources, targets=size),
-        require(num_rows(rows) == size, mismatch, nodes=size, rows=num_rows(rows)),
+        require(are_equal(num_rows(rows), size), mismatch, nodes=size, rows=num_rows(rows)),
     ):
         if weights is None and target.current().has_kernels and fast_paths.is_on("fused_gcn"):
             return native.propagate(grouped(edges, size, size), rows, bool(self_loops))

@@ -82,8 +82,9 @@ class TypedConv(GraphLayer, KernelLayer):
             src, dst = ends_of(key)
             own = {name: given[key] for name, given in edge_data.items() if key in given}
             with tf.control_dependencies([sizes[dst]] if tf.is_tensor(sizes[dst]) else []):
-                rows = x[src] if src == dst else (x[src], destinations[dst])
-                results.setdefault(dst, []).append(conv(rows, graphs[key], **own))
+                sources = tf.identity(x[src])
+            rows = sources if src == dst else (sources, destinations[dst])
+            results.setdefault(dst, []).append(conv(rows, graphs[key], **own))
         return {kind: self._combined(kind, each) for kind, each in results.items()}
 
     def _check_names(self, x: Any, graphs: Any, edge_data: Mapping[str, Any]) -> None:
@@ -127,7 +128,9 @@ def destination_sizes(x: Mapping[str, Rows], graphs: Mapping[str, Graph]) -> dic
         # A request's edges come without the mark of a block.
         if is_whole is not False and not target.current().is_saved and dst in x:
             if is_whole is not True:
-                targets = tf.where(is_whole, tf.cast(targets, tf.int64), nodes_in(x[dst]))
+                given = nodes_in(x[dst])
+                with target.on_the_host():
+                    targets = tf.where(is_whole, tf.cast(targets, tf.int64), given)
             claims.append((repr(key), dst, targets))
     whole = agreed_sizes([*claims, *(("`x`", kind, nodes_in(rows)) for kind, rows in x.items())])
     with tf.control_dependencies([size for size in whole.values() if tf.is_tensor(size)]):

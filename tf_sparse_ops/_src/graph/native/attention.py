@@ -61,7 +61,7 @@ def _sums_of_messages(
     edges: Edges, terms: tf.Tensor, inputs: Attention, self_loops: bool
 ) -> tf.Tensor:
     """At each destination, through the groups that the edges have already."""
-    count, size = num_rows(edges.dst_index), num_rows(inputs.query)
+    count, size = tf.shape(edges.dst_index)[0], num_rows(inputs.query)
     ones = tf.ones(tf.shape(inputs.value)[:2], terms.dtype)[..., None]
     sums = send_ue_recv(edges, ones, "mul", terms[:count], size, "sum", False)[..., 0]
     return sums + terms[count:] if self_loops else sums

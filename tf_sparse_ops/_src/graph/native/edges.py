@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tf_sparse_ops._src.graph.specs import Edges
 from tf_sparse_ops._src.library import raw_ops
-from tf_sparse_ops._src.tensors import Size
+from tf_sparse_ops._src.tensors import Size, as_shape
 
 
 def group_edges(
@@ -20,7 +20,7 @@ def edges_of(op: tf.Operation, first_input: int) -> Edges:
 
 
 def in_degrees(edges: Edges, num_src: Size, num_dst: Size) -> tf.Tensor:
-    nothing = tf.zeros([num_src, 0])
+    nothing = tf.zeros(as_shape(num_src, 0))
     return raw_ops.tso_send_recv(nothing, num_dst, *edges, with_counts=True)[1]
 
 

@@ -42,7 +42,7 @@ def of_collections(
             frozen.append(-1 in own or not all(fit))
             places += [] if frozen[-1] else own
         if places:
-            yield places, _arguments_of(op) | {"table_frozen": frozen}
+            yield places, _arguments_of(op) | {"table_frozen": frozen, "follows_lookup": True}
 
 
 def _is_untouched(grad: Gradient) -> bool:

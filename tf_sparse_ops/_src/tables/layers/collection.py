@@ -151,7 +151,8 @@ class EmbeddingCollection(TableLayer):
     ) -> dict[str, tf.Tensor | tf.RaggedTensor] | tf.Tensor:
         self._note_read()
         weights = {} if per_id_weights is None else per_id_weights
-        inputs = reading.by_key(self._described.features, inputs)
+        has_maps = any(table.ids == "dynamic" for table in self._described.tables.values())
+        inputs = reading.by_key(self._described.features, inputs, has_maps=has_maps)
         features = reading.present(self._described.features, inputs, weights, self.concat)
         tables, read = self._state.tables, sorted({f.table for f in features.values()})
         place_of, given, labels = {name: place for place, name in enumerate(read)}, [], {}

@@ -10,6 +10,7 @@ from tf_sparse_ops._src.tables.features import checks_of
 from tf_sparse_ops._src.tables.specs import FeatureIds, Features, renumbered
 from tf_sparse_ops._src.tables.storage import admission
 from tf_sparse_ops._src.tables.storage.table import StoredTable
+from tf_sparse_ops._src.target import on_the_host
 
 _NOT_TOLD_TO_TRAIN = (
     "A dynamic table was called under a gradient tape without `training=True`, so it would admit "
@@ -30,7 +31,10 @@ def with_rows(
         for name, spec in zip(read, call.tables, strict=True)
     ]
     changes = training and any(table.is_dynamic and table.trains for table in tables.values())
-    with tf.control_dependencies(checks_of(call._replace(tables=lenient)) if changes else []):
+    # The maps are on the host, and need not wait for a GPU to finish the last step.
+    with on_the_host():
+        checks = checks_of(call._replace(tables=lenient)) if changes else []
+    with tf.control_dependencies(checks):
         rows = rows_of(call.features, tables, read, training)
     return with_places(call, rows)
 

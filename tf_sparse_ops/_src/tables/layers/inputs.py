@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src import arguments, target
 from tf_sparse_ops._src.tables import bags
 from tf_sparse_ops._src.tables.config import Feature, Table
 from tf_sparse_ops._src.tables.specs import FeatureIds
@@ -19,12 +19,16 @@ class Input(NamedTuple):
     """For ragged or sparse ids with a vector each, gives a result the layout that they had."""
 
 
-def by_key(features: Mapping[str, Feature], inputs: Any) -> Any:
+def by_key(features: Mapping[str, Feature], inputs: Any, *, has_maps: bool) -> Any:
     """One tensor for all features has an entry in each column, in the order of the features."""
     if not isinstance(inputs, tf.Tensor):
         return inputs
     keys = _keys_for_columns(features, inputs.shape)
-    return dict(zip(keys, tf.unstack(inputs, len(keys), axis=1), strict=True))
+    if has_maps or target.current().stays_on_cpus or target.current().is_saved:
+        return dict(zip(keys, tf.unstack(inputs, len(keys), axis=1), strict=True))
+    # TensorFlow unstacks int64 on the host, and would then copy each column to the GPU by itself.
+    columns = tf.transpose(inputs)
+    return {key: columns[place] for place, key in enumerate(keys)}
 
 
 def _keys_for_columns(features: Mapping[str, Feature], shape: tf.TensorShape) -> list[str]:
