@@ -46,37 +46,32 @@ plugins:
 
 nav:
   - Home: index.md
-  - Getting started:
+  - Set up:
       - install.md
-      - choosing.md
       - CHANGELOG.md
-  - Tutorials:
-      - A recommender: tutorials/recommender.md
-      - A graph network: tutorials/graph_network.md
       - From TorchRec or PyG: tutorials/from_pytorch.md
-  - Tables:
-      - embedding_bag.md
-      - hashed_embedding_bag.md
+      - migrating.md
+  - Rank:
+      - Tutorial: tutorials/recommender.md
+      - choosing.md
       - collection.md
       - dynamic_tables.md
-      - quantized_tables.md
-  - retrieval.md
-  - Graphs:
-      - graphs.md
+      - optimizers.md
+      - keras.md
+  - Retrieve: retrieval.md
+  - Learn on graphs:
+      - Tutorial: tutorials/graph_network.md
       - graph_layers.md
       - graph_data.md
       - links.md
-  - Other ops:
-      - sparse_apply_ftrl.md
-      - stochastic_cast.md
-      - rank_attention.md
-  - Training and serving:
-      - keras.md
-      - optimizers.md
-      - saving.md
-      - serving.md
+      - graphs.md
+  - Scale out:
       - distributed.md
+      - saving.md
       - gpu.md
+  - Serve:
+      - serving.md
+      - quantized_tables.md
   - Reference:
       - api.md
       - api/functions.md
@@ -84,7 +79,11 @@ nav:
       - api/optimizers.md
       - api/data.md
       - conventions.md
-      - migrating.md
+      - embedding_bag.md
+      - hashed_embedding_bag.md
+      - sparse_apply_ftrl.md
+      - stochastic_cast.md
+      - rank_attention.md
   - The project:
       - examples.md
       - benchmarks.md

@@ -11,6 +11,7 @@ from tf_sparse_ops._src.graph.attention import graph_attention
 from tf_sparse_ops._src.graph.degrees import gcn_weights
 from tf_sparse_ops._src.graph.edge_softmax import edge_softmax
 from tf_sparse_ops._src.graph.graph import Graph, as_graph
+from tf_sparse_ops._src.graph.layers.model import GraphModel
 from tf_sparse_ops._src.graph.layers.prediction import predict_nodes
 from tf_sparse_ops._src.graph.sampling import Sample, sample_neighbors, sample_non_edges
 from tf_sparse_ops._src.graph.send_recv import SendRecvDetails, graph_send_recv, send_u_recv
@@ -32,6 +33,7 @@ from tf_sparse_ops._src.tables.hashed_bag import (
     hashed_embedding_bag,
     hashed_positions,
 )
+from tf_sparse_ops._src.tables.layers.quantizing import quantize
 from tf_sparse_ops._src.tables.quantized import (
     dequantize_table,
     quantize_table,
@@ -45,6 +47,7 @@ __version__ = "0.3.0.dev0"
 __all__ = [
     "Feature",
     "Graph",
+    "GraphModel",
     "HashedBagDetails",
     "RankAttentionDetails",
     "Sample",
@@ -73,6 +76,7 @@ __all__ = [
     "optimizers",
     "portable",
     "predict_nodes",
+    "quantize",
     "quantize_table",
     "quantized_embedding_bag",
     "rank_attention",

@@ -1,18 +1,22 @@
 """Reads a click log in Criteo's format: a label, 13 integers and 26 categories to a line."""
 
-import csv
+import collections
+import itertools
 import lzma
+import os
+import re
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 from numpy.typing import NDArray
+from pandas.io.common import get_handle
 
 from python.examples.program import DataError
 
@@ -23,8 +27,11 @@ HOLD_OUT_EVERY = 5
 _WANTED = (
     ["0 or 1"] + ["an integer or empty"] * NUM_COUNTS + ["hexadecimal or empty"] * NUM_CATEGORIES
 )
-_NUMBER = r"[-+]?[0-9]{1,18}(\.[0-9]{0,18})?([eE][-+]?[0-9]{1,2})?"
-_SPARE_COLUMNS = 8  # For trailing tabs, and to see a line that is too long.
+_NUMBER = r"[-+]?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?"
+_VALUES = [_NUMBER] + [f"(?:{_NUMBER})?"] * NUM_COUNTS + ["[0-9a-fA-F]*"] * NUM_CATEGORIES
+_FIELDS = [f' *(?:{value}|" *{value} *") *' for value in _VALUES]
+_BLANK = r'(?:[ \t\r\n]|" *")*'
+_LINE = "\t".join(_FIELDS) + f"(?:\t{_BLANK})?[\r\n]*"
 _CHUNK = 8192
 _RECORD = np.dtype([("numbers", "<f4", 1 + NUM_COUNTS), ("ids", "<i8", NUM_CATEGORIES)])
 
@@ -48,8 +55,7 @@ def read(path: Path, folder: str | Path) -> Log:
     names, rows = [tf.io.gfile.join(folder, name) for name in ("train.rows", "held_out.rows")], 0
     tf.io.gfile.makedirs(folder)
     with tf.io.gfile.GFile(names[0], "wb") as train, tf.io.gfile.GFile(names[1], "wb") as held_out:
-        for chunk in _chunks(path):
-            records = _records(chunk)
+        for records in _parsed_chunks(path):
             fifth = (rows + 1 + np.arange(len(records))) % HOLD_OUT_EVERY == 0
             train.write(records[~fifth].tobytes())
             held_out.write(records[fifth].tobytes())
@@ -59,31 +65,29 @@ def read(path: Path, folder: str | Path) -> Log:
     return Log(names[0], names[1], rows)
 
 
-def _chunks(path: Path) -> Iterator[pd.DataFrame]:
-    """A row of text for each line, with None for the fields that it lacks."""
+def _parsed_chunks(path: Path) -> Iterator[NDArray[Any]]:
+    """In order, with a few under way at once."""
+    threads, chunks = len(os.sched_getaffinity(0)), _chunks(path)
+    with ThreadPoolExecutor(threads) as pool:
+        parsing = (pool.submit(_records, *chunk) for chunk in chunks)
+        under_way = collections.deque(itertools.islice(parsing, threads))
+        while under_way:
+            under_way.extend(itertools.islice(parsing, 1))
+            yield under_way.popleft().result()
+
+
+def _chunks(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Lines, and the number of the first."""
     try:
-        with pd.read_csv(
-            path,
-            sep="\t",
-            names=range(NUM_FIELDS + _SPARE_COLUMNS),
-            index_col=False,
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,  # So that the index counts lines.
-            skipinitialspace=True,
-            encoding="utf-8-sig",
-            engine="python",  # The faster one fills a short line up with empty fields, unseen.
-            chunksize=_CHUNK,
-        ) as chunks:
-            yield from chunks
+        with get_handle(path, "r", encoding="utf-8-sig", compression="infer") as opened:
+            for first in itertools.count(1, _CHUNK):
+                if not (lines := list(itertools.islice(opened.handle, _CHUNK))):
+                    return
+                yield first, lines
     except UnicodeDecodeError:
         raise DataError(
             "is not UTF-8 text. Save it as that, or if it is compressed, end its name in .gz, "
             ".bz2, .xz or .zip"
-        ) from None
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise DataError(
-            f"has a stray quote, or a line of far more than {NUM_FIELDS} fields ({error})"
         ) from None
     except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError) as error:
         raise DataError(f"is cut short, damaged, or not what its name says: {error}") from None
@@ -91,54 +95,51 @@ def _chunks(path: Path) -> Iterator[pd.DataFrame]:
         raise DataError(f"cannot be read: {error}") from None
 
 
-def _records(chunk: pd.DataFrame) -> NDArray[Any]:
+def _records(first: int, lines: list[str]) -> NDArray[Any]:
     """One for each line that is not blank."""
-    text = chunk.to_numpy()
-    absent = pd.isna(text)
-    fields = tf.strings.strip(tf.constant(np.where(absent, "", text), tf.string))
-    filled = (fields != "").numpy()
-    numbers, categories = (
-        _numbers(fields[:, : 1 + NUM_COUNTS]),
-        fields[:, 1 + NUM_COUNTS : NUM_FIELDS],
-    )
-    valid = np.column_stack(
-        [
-            np.isin(numbers[:, 0], [0, 1]) & filled[:, 0],
-            ((numbers == numbers.round()) & (np.abs(numbers) < 2**63))[:, 1:],
-            tf.strings.regex_full_match(categories, "[0-9a-fA-F]*"),
-        ]
-    )
-    fits = ~absent[:, NUM_FIELDS - 1] & ~filled[:, NUM_FIELDS:].any(axis=1)
-    kept = filled.any(axis=1)
-    for row in np.flatnonzero(kept & ~(fits & valid.all(axis=1)))[:1]:
-        line = text[row, ~absent[row]].tolist()
-        fault = _wrong_field(line, valid[row]) if fits[row] else _wrong_length(line)
-        raise DataError(f"line {chunk.index[row] + 1}: {fault}")
+    is_blank, is_valid, numbers, ids = (each.numpy() for each in _parse(tf.constant(lines)))
+    is_valid &= _are_in_range(numbers).all(axis=1)
+    for row in np.flatnonzero(~(is_valid | is_blank))[:1]:
+        raise DataError(f"line {first + row}: {_fault(lines[row])}")
+    records = np.empty(is_valid.sum(), _RECORD)
+    records["numbers"], records["ids"] = numbers[is_valid], ids[is_valid]
+    return records
 
+
+@tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+def _parse(lines: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """A line that is not valid gives the numbers and ids of one that has only empty fields."""
+    is_valid = tf.strings.regex_full_match(lines, _LINE)
+    bare = tf.strings.regex_replace(tf.strings.lower(lines), r'[ "\r\n]+', "")
+    bare = tf.where(is_valid, bare, "\t" * (NUM_FIELDS - 1))
+    defaults = [tf.constant(0, tf.float64)] * (1 + NUM_COUNTS) + [""] * NUM_CATEGORIES
+    fields = tf.io.decode_csv(bare, defaults, "\t", select_cols=[*range(NUM_FIELDS)])
     # The same value means different things in different fields, and so does an empty one.
-    tokens = tf.constant([f"{n}=" for n in range(NUM_CATEGORIES)]) + tf.strings.lower(categories)
-    records = np.empty(len(text), _RECORD)
-    records["numbers"], records["ids"] = numbers, tf.strings.to_hash_bucket_fast(tokens, 2**63 - 1)
-    return records[np.flatnonzero(kept)]
+    tokens = (f"{n}=" + each for n, each in enumerate(fields[1 + NUM_COUNTS :]))
+    ids = [tf.strings.to_hash_bucket_fast(each, 2**63 - 1) for each in tokens]
+    is_blank = tf.strings.regex_full_match(lines, _BLANK)
+    return is_blank, is_valid, tf.stack(fields[: 1 + NUM_COUNTS], 1), tf.stack(ids, 1)
 
 
-def _numbers(fields: tf.Tensor) -> NDArray[np.float64]:
-    """An empty field gives 0, and one that is no number NaN."""
-    others = tf.where(fields == "", "0", "nan")
-    fields = tf.where(tf.strings.regex_full_match(fields, _NUMBER), fields, others)
-    return np.asarray(tf.strings.to_number(fields, tf.float64))
+def _are_in_range(numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
+    whole = (numbers == numbers.round()) & (np.abs(numbers) < 2**63)
+    return np.column_stack([np.isin(numbers[:, 0], [0, 1]), whole[:, 1:]])
 
 
-def _wrong_length(line: list[str]) -> str:
-    found = len(line) if len(line) < NUM_FIELDS else "more"
-    start = "\t".join(line)[:40]
-    return f"expected {NUM_FIELDS} tab-separated fields, but found {found}: {start!r}"
-
-
-def _wrong_field(line: list[str], valid: NDArray[np.bool_]) -> str:
+def _fault(line: str) -> str:
+    fields = line.rstrip("\r\n").split("\t")
+    if line.count('"') % 2:
+        return "has a stray quote"
+    if len(fields) < NUM_FIELDS or not re.fullmatch(_BLANK, "".join(fields[NUM_FIELDS:])):
+        found = len(fields) if len(fields) < NUM_FIELDS else "more"
+        return f"expected {NUM_FIELDS} tab-separated fields, but found {found}: {line[:40]!r}"
+    valid = np.array([bool(re.fullmatch(*each)) for each in zip(_FIELDS, fields, strict=False)])
+    texts = (each.strip(' "') or "0" for each in fields[: 1 + NUM_COUNTS])
+    numbers = [float(text) if fits else np.nan for text, fits in zip(texts, valid, strict=False)]
+    valid[: 1 + NUM_COUNTS] &= _are_in_range(np.array([numbers]))[0]
     column = int(valid.argmin())
     advice = "" if valid[: 1 + NUM_COUNTS].any() else ". A log has no header"
-    return f"field {column + 1} must be {_WANTED[column]}, but is {line[column][:40]!r}{advice}"
+    return f"field {column + 1} must be {_WANTED[column]}, but is {fields[column][:40]!r}{advice}"
 
 
 def _decode(records: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:

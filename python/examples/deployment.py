@@ -29,17 +29,11 @@ def served(model: keras.Model, quantize: str | None = None) -> Callable[[Any], A
     return lambda inputs: loaded.serve(inputs)  # `serve` alone would not keep the weights alive.
 
 
-def with_counted_inputs(model: keras.Model) -> keras.Model:
-    """Keras would ignore the blocks that a model has no layer for, and give other nodes' rows."""
-    model.input_spec = [keras.InputSpec()] * len(model.inputs)
-    return model
-
-
 def quantized(model: keras.Model) -> Iterator[tuple[str, keras.Model]]:
     """A copy for each mode, whose dense layers stay as they are."""
     for mode in "int8", "int4":
         copy = reloaded(model)
-        copy.quantize(mode, filters=lambda layer: isinstance(layer, _TABLE_LAYERS), verbose=False)
+        tso.quantize(copy, mode)
         yield mode, copy
 
 

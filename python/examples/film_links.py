@@ -31,7 +31,7 @@ def encoder(graphs: dict[str, tso.Graph], depth: int) -> keras.Model:
     for key in graphs if depth else []:
         src, _, dst = key.split("__")
         out[dst] += 2 * tso.layers.SendRecv("mean")(x[src], block[key])
-    return deployment.with_counted_inputs(keras.Model((ids, (block,)), out))
+    return tso.GraphModel((ids, (block,)), out)
 
 
 def scorer(encode: keras.Model) -> keras.Model:
@@ -40,9 +40,9 @@ def scorer(encode: keras.Model) -> keras.Model:
         keras.ops.take(encode.output[kind], pairs[:, side], axis=0)
         for side, kind in enumerate(("person", "film"))
     )
-    model = keras.Model((pairs, *encode.input), keras.ops.sum(person * film, axis=1))
+    model = tso.GraphModel((pairs, *encode.input), keras.ops.sum(person * film, axis=1))
     model.compile(tso.optimizers.Adam(0.01), keras.losses.BinaryCrossentropy(from_logits=True))
-    return deployment.with_counted_inputs(model)
+    return model
 
 
 def recall(vectors: Any, seen: NDArray[np.int64], held_out: NDArray[np.int64]) -> float:

@@ -70,9 +70,7 @@ def network() -> keras.Model:
         [*sides, LastContact()(pairs, people, block, messages)]
     )
     chance = keras.layers.Dense(1, "sigmoid")(hidden)
-    return deployment.with_counted_inputs(
-        keras.Model((pairs, people, (block,), (age,), (was_sent,)), chance)
-    )
+    return tso.GraphModel((pairs, people, (block,), (age,), (was_sent,)), chance)
 
 
 def average_precision(answer: Callable[[Any], Any], batches: tf.data.Dataset) -> float:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from absl import flags
 
 import tf_sparse_ops as tso
-from python.examples import deployment, labelled_graph, program
+from python.examples import labelled_graph, program
 
 FANOUT = flags.DEFINE_integer("fanout", 10, "The edges that a node draws in each hop.", 1)
 EPOCHS = flags.DEFINE_integer("epochs", 10, "Passes over the training nodes.", 1)
@@ -26,7 +26,7 @@ def graph_sage(features: int, classes: int) -> keras.Model:
     )
     hidden = tso.layers.SAGEConv(WIDTH, activation="relu")(keras.layers.Dropout(0.5)(x), blocks[0])
     logits = tso.layers.SAGEConv(classes)(keras.layers.Dropout(0.5)(hidden), blocks[1])
-    return deployment.with_counted_inputs(keras.Model((x, blocks), logits))
+    return tso.GraphModel((x, blocks), logits)
 
 
 def accuracy(data: labelled_graph.LabelledGraph, graph: tso.Graph, seed: int) -> float:

@@ -58,7 +58,7 @@ def network(data: Papers) -> keras.Model:
         x = tso.layers.TypedConv(convs, "mean")(x, graphs)
         x = {kind: keras.layers.ELU()(rows) for kind, rows in x.items()}
     classes = keras.layers.Dense(int(data.labels.max()) + 1, "softmax")(x["paper"])
-    return keras.Model((ids | {"paper": words}, graphs), classes)
+    return tso.GraphModel((ids | {"paper": words}, graphs), classes)
 
 
 def macro_f1(data: Papers, part: NDArray[np.int64], chances: Any) -> float:

@@ -100,3 +100,41 @@ def test_a_block_stays_a_block_when_edges_are_dropped():
     (block,) = tso.sample_neighbors(tso.Graph([0, 1], [1, 0], 3), [0, 1], [1], [0, 0]).blocks
     with raises(ValueError, "does not know its nodes' degrees"):
         layers.GCNConv(1)(tf.ones([2, 1]), layers.DropEdge(0.5)(block, training=True))
+
+
+@pytest.mark.parametrize("loads", [False, True])
+def test_a_graph_model_refuses_other_blocks_than_it_was_made_for(tmp_path, loads):
+    keys, x = ["u__buys__i", "u__views__i"], {"u": keras.Input([2]), "i": keras.Input([2])}
+    block = {key: tso.Graph.keras_input(key) for key in keys}
+    convolve = tso.layers.TypedConv({key: tso.layers.SAGEConv(1) for key in keys})
+    model = tso.GraphModel((x, (block,)), convolve(x, tso.layers.DropEdge(0.5)(block))["i"])
+    rows, graphs = (
+        dict.fromkeys(x, tf.eye(2)),
+        {key: tso.Graph([i], [i], 2) for i, key in enumerate(keys)},
+    )
+    expected = convolve(rows, graphs)["i"]
+    model = reloaded(model, tmp_path) if loads else model
+    with_another = rows, (graphs | {"a__b__c": graphs[keys[0]]},)
+    np.testing.assert_allclose(model.predict_on_batch(with_another), expected, rtol=1e-5)
+    renamed = {"u__buys__i": graphs[keys[0]], "u__browses__i": graphs[keys[1]]}
+    for blocks, text in [
+        ((graphs, graphs), "`inputs[1]` must have 1 entries, but has 2"),
+        ((renamed,), "`inputs[1][0]` must be a dict with the key 'u__views__i'"),
+    ]:
+        with raises(ValueError, text):
+            model((rows, blocks))
+
+
+def test_predict_nodes_looks_nodes_up_and_names_a_layer_that_passes_no_messages():
+    graph, ids, block = (
+        tso.Graph([0, 1], [1, 2], 3),
+        keras.Input([], dtype="int64"),
+        tso.Graph.keras_input(),
+    )
+    vectors = tso.layers.EmbeddingBag(3, 4, "single")(ids)
+    first = tso.GraphModel((ids, block), tso.layers.SAGEConv(2)(vectors, block))
+    np.testing.assert_allclose(
+        tso.predict_nodes([first], None, graph, 2), first((tf.range(3), graph)), 1e-5
+    )
+    with raises(TypeError, "passes no messages"):
+        tso.predict_nodes([first, keras.layers.Dense(1)], None, graph, 2)

@@ -136,3 +136,26 @@ def test_loaders_take_features_from_scipy(rng):
         for each in (scipy.sparse.csc_matrix(x), x)
     )
     assert_equal(tf.sparse.to_dense(sparse), dense)
+
+
+@pytest.mark.parametrize(
+    ("coarse", "fine"), [("float32", "int64"), ("float32", "float64"), ("M8[D]", "M8[s]")]
+)
+def test_times_that_may_have_been_rounded_apart_are_refused(coarse, fine):
+    times = np.array([1_700_000_001]).astype(fine)
+    with raises(TypeError, "must have one type"):
+        tso.data.sample_links(
+            tso.Graph([0], [1], 2),
+            None,
+            ([0], [1]),
+            [1],
+            1,
+            edge_time=times.astype(coarse),
+            link_time=times,
+        )
+
+
+def test_one_missing_reverse_does_not_hide_that_a_graph_is_undirected():
+    src, dst = tso.Graph(np.arange(50), np.arange(50) + 1, 51).undirected().edges()
+    with raises(ValueError, "Pass `undirected=True`"):
+        tso.split_edges(tso.Graph(src[1:], dst[1:], 51), [0.5, 0.5], 0)

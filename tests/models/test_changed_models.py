@@ -253,3 +253,36 @@ from tests.models.test_changed_models import IDS, after_steps
 warnings.simplefilter("error", UserWarning)
 print(after_steps(keras.saving.load_model("{path}"))(IDS).numpy().tolist())"""
     assert run_python("-c", program).stdout.strip() == str(after_steps(saved)(IDS).numpy().tolist())
+
+
+def of_size(rows, **options):
+    table = tso.Table(rows, 4, **options)
+    layer = tso.layers.EmbeddingCollection({"t": table}, concat=True)
+    return keras.Model(ids := keras.Input([1], dtype="int64"), layer(ids))
+
+
+@pytest.mark.filterwarnings("ignore:Skipping nested")
+@pytest.mark.parametrize("options", [{}, {"ids": "dynamic", "admit_after": 2}])
+def test_a_table_of_another_size_is_told_both_sizes(tmp_path, options):
+    saved, other = (of_size(rows, **options) for rows in (3000, 300))
+    saved.save_weights(tmp_path / "a.weights.h5")
+    with pytest.raises(ValueError, match=r"'t' (has|was made with rows) 300\b[^[]* 3,000[^[]*\n"):
+        other.load_weights(tmp_path / "a.weights.h5")
+    path = tso.checkpoint(saved).write(str(tmp_path / "a"))
+    with raises(ValueError, "the table 't' has 300 rows, and 3,000 in the file."):
+        tso.checkpoint(other).read(path)
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments"),
+    [
+        *((name, ["t"]) for name in ("get_table", "vocabulary", "stats")),
+        ("set_table", ["t", np.ones([1, 4]), [1]]),
+        ("remove", ["t", [1]]),
+        ("evict", [1]),
+    ],
+)
+def test_work_on_the_host_is_refused_in_a_trace(method, arguments):
+    layer = of_size(9, ids="dynamic").layers[1]
+    with raises(TypeError, f"`{method}` works on the host"):
+        tf.function(lambda: getattr(layer, method)(*arguments), autograph=False)()

@@ -252,3 +252,32 @@ def test_a_dtype_policy_packs_too_and_other_modes_leave_the_table():
     assert_equal(made(IDS), layer(IDS))
     with raises(ValueError, "already quantized"):
         layer.quantize("int4")
+
+
+def two_bags():
+    ids = keras.Input([2], dtype="int64")
+    bags = [tso.layers.EmbeddingBag(9, 8, name=name)(ids) for name in ("wide", "deep")]
+    return keras.Model(ids, keras.layers.Dense(2)(keras.layers.Add()(bags)))
+
+
+def test_quantize_packs_the_tables_alone_and_predict_then_reads_them():
+    model, ids = two_bags(), np.arange(8).reshape(4, 2)
+    before = model.predict_on_batch(ids)
+    tso.quantize(model, "int4", layers=["deep"])
+    assert [each.dtype for each in model.weights] == ["float32", "uint8", "float32", "float32"]
+    np.testing.assert_array_equal(after := model.predict_on_batch(ids), model(ids))
+    assert 0 < np.abs(after - before).max() < 0.02
+    with raises(ValueError, "'deep' is packed already"):
+        tso.quantize(model, "int8")
+    assert model.get_layer("wide").embeddings.dtype == "float32"
+
+
+def test_quantizing_nothing_is_an_error(tmp_path):
+    for layers_ in ["deep", "depe"], [], "deep":
+        with raises(ValueError, "must list some of the table layers"):
+            tso.quantize(two_bags(), "int8", layers=layers_)
+    dense = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
+    with raises(ValueError, "nothing to quantize"):
+        tso.quantize(dense, "int8")
+    with raises(ValueError, "nothing to quantize"):
+        tso.export(dense, tmp_path, quantize="int8")

@@ -9,6 +9,7 @@ import subprocess
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
@@ -43,12 +44,33 @@ def run_page(page):
             check_session(code, page.name, scope)
 
 
+def write_movielens(data):
+    with np.load(data / "movielens_100k.npz") as file:
+        columns = [file[name] for name in ("user", "item", "rating", "time")]
+    np.savetxt("u.data", np.column_stack(columns), "%d", "\t")
+
+
+def write_cora(data):
+    with np.load(data / "cora.npz") as file:
+        words, labels, edges = (file[name] for name in ("features", "labels", "edges"))
+    ids = 35 + 7 * np.random.default_rng(0).permutation(len(labels))
+    papers = pd.DataFrame(words.astype(int), ids).assign(topic=[f"topic_{n}" for n in labels])
+    papers.to_csv("cora.content", sep="\t", header=False)
+    np.savetxt("cora.cites", ids[edges], "%d", "\t")
+
+
+# These write the public data sets in the form that a reader downloads.
+DATA_OF_PAGES = {"recommender.md": write_movielens, "graph_network.md": write_cora}
+
+
 @every_page
-def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch, request):
     """A block with a title is for another environment. What PyTorch wrote from those is kept."""
     monkeypatch.chdir(tmp_path)
-    if "filters=" in page.read_text() and not HAS_NEWEST_KERAS:
-        pytest.skip("an older Keras's `quantize` takes no `filters`")
+    if "MultiOptimizer(" in page.read_text() and not HAS_NEWEST_KERAS:
+        pytest.skip("an older Keras has no `MultiOptimizer`")
+    if page.name in DATA_OF_PAGES:
+        DATA_OF_PAGES[page.name](request.getfixturevalue("shared") / "data")
     if page.name == "from_pytorch.md":
         shutil.copytree(ROOT / "tests/package/from_pytorch", tmp_path, dirs_exist_ok=True)
     run_page(page)

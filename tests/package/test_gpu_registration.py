@@ -20,6 +20,9 @@ READ_ON_HOST = {
     "num_types",
     "pool_shape",
     "padding_id",
+    "scale",
+    "temperature",
+    "k",
     "key",
     "counter",
     "lr",
@@ -55,6 +58,7 @@ def test_every_op_but_those_of_input_pipelines_and_id_maps_has_a_gpu_kernel_for_
             "PackMessages",  # Collectives between machines work in host memory.
             "UnpackMessages",
             "SampleNeighbors",
+            "SampleRelations",
             "SampleNonEdges",
         )
     }
@@ -68,7 +72,7 @@ def test_sizes_settings_and_handles_are_in_host_memory_and_nothing_else_is():
         expected = {
             arg.name
             for arg in inputs
-            if (arg.name in READ_ON_HOST and "Attention" not in op)
+            if (arg.name in READ_ON_HOST and not (arg.name == "key" and "Attention" in op))
             or arg.type == tf.resource.as_datatype_enum
         }
         # The outputs that size later tensors.
@@ -84,7 +88,8 @@ def readelf(part):
 
 def test_the_cuda_runtime_is_our_own_and_hidden():
     """Otherwise launches would bind to TensorFlow's copy, or the import would need a driver."""
-    assert [line.split()[-1] for line in readelf("--dyn-syms") if "cuda" in line] == ["tso_cuda"]
+    exported = {line.split()[-1] for line in readelf("--dyn-syms") if "cuda" in line}
+    assert exported == {"tso_cuda", "tso_cuda_driver"}
     assert not [line for line in readelf("--dynamic") if "libcud" in line]
 
 

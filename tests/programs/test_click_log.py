@@ -110,7 +110,10 @@ FAULTS = {
     "numbered.tsv": ("0\t" + TEXT, "line 1: expected 40 tab-separated fields, but found more"),
     "header.tsv": ("\t".join(["label"] * 40) + "\n" + TEXT, "A log has no header"),
     "quote.tsv": (TEXT + '"' + TEXT, "has a stray quote"),
-    "joined.tsv": (f"{TEXT}{LINE}\t{LINE}", "far more than 40 fields"),
+    "joined.tsv": (
+        f"{TEXT}{LINE}\t{LINE}",
+        "line 11: expected 40 tab-separated fields, but found more",
+    ),
     "empty.tsv": ("", "has 0 rows"),
     "short.tsv": (LINE, "has 1 rows, but at least 5"),
 }
@@ -143,8 +146,7 @@ def test_a_malformed_line_is_named(read, line, message):
         read(f"{LINE}\n\n{line}\n{TEXT}")
 
 
-@pytest.mark.filterwarnings("ignore:Length of header")
-def test_a_first_line_that_pandas_would_shorten_is_refused(read):
+def test_a_first_line_that_is_too_long_is_refused(read):
     with raises(DataError, "line 1: expected 40 tab-separated fields, but found more"):
         read(f"{LINE}\t{TEXT}")
 

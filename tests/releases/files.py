@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_sparse_ops as tso
+from tests.support.local_cluster import local_cluster
 
 FOLDER = Path(__file__).parent.with_name("saved")
 NEXT_RELEASE = tso.__version__.partition(".dev")[0]
@@ -60,5 +61,13 @@ def write(builder, folder):
     np.savetxt(folder / "outputs.txt", outputs_around_a_step(builder, model)[..., 0], "%.9g")
 
 
+def write_by_a_cluster(folder):
+    folder.mkdir()
+    with local_cluster({"worker": 2}, "-m", "tests.releases.cluster_files", folder) as tasks:
+        for task in tasks["worker"]:
+            task.finish()
+
+
 if __name__ == "__main__":
     write(builder_of(NEXT_RELEASE), FOLDER / NEXT_RELEASE)
+    write_by_a_cluster(FOLDER / NEXT_RELEASE / "cluster")

@@ -17,6 +17,12 @@ from tf_sparse_ops import Feature, Table, layers, optimizers
 
 REQUIRED = {
     "units": 2,
+    "rate": 0.5,
+    "num_heads": 2,
+    "key_dim": 2,
+    "ids": [3, 5],
+    "layer": keras.layers.Identity,
+    "convs": lambda: {"a__r__b": layers.SAGEConv(1)},
     "size": 9,
     "input_dim": 9,
     "output_dim": 2,

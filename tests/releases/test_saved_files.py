@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import tf_sparse_ops as tso
-from tests.releases import files
+from tests.releases import cluster_files, files
 from tests.support import assert_close
 
 
@@ -40,6 +40,27 @@ def test_a_file_gives_its_outputs_before_and_after_a_step(device, folder, load):
         pytest.skip("the outputs were recorded on a CPU")
     outputs = files.outputs_around_a_step(files.builder_of(folder.name), load(folder))
     assert_close(tf.constant(outputs[..., 0]), np.loadtxt(folder / "outputs.txt"))
+
+
+every_cluster = pytest.mark.parametrize(
+    "folder", sorted(files.FOLDER.glob("*/cluster")), ids=lambda path: path.parent.name
+)
+
+
+@every_cluster
+def test_a_clusters_checkpoint_gives_its_outputs_before_and_after_a_step(folder):
+    tso.checkpoint(model := cluster_files.model()).read(str(folder / "checkpoint"))
+    outputs = cluster_files.outputs_around_a_step(model)
+    assert_close(tf.constant(outputs), np.loadtxt(folder / "outputs.txt"))
+
+
+@every_cluster
+@pytest.mark.parametrize("kind", ["kernels", "stock"])
+def test_an_export_takes_its_chain_of_deltas(folder, kind):
+    served = tf.saved_model.load(folder / kind)
+    for number in 1, 2:
+        assert served.update((folder / f"{kind}_{number}.delta").read_bytes()) == number
+    assert_close(served.serve(cluster_files.REQUEST)[:, 0], np.loadtxt(folder / f"{kind}.txt"))
 
 
 def saved_classes(folder):

@@ -30,8 +30,10 @@ def model():
     places = layers.SequenceAttention(1, 2)(layers.PerPlace(keras.layers.Dense(2))(x[:, :, None]))
     ids, _ = layers.Catalogue([3, 5, 8], negatives=1)(older.inputs[0][:, 0] * 0 + 5)
     items = layers.EmbeddingBag(9, 2, "single")(ids)
-    scores, _ = layers.Retrieval(1)(places, items, ids=ids, return_scores=True)
-    built = keras.Model(older.inputs, x + scores)
+    scores, _ = layers.Retrieval(1)(
+        keras.layers.Masking()(places), items, ids=ids, return_scores=True
+    )
+    built = tso.GraphModel(older.inputs, x + scores)
     built.compile(v0_2_0.optimizer(), "mse")
     built.optimizer.build(built.trainable_weights)
     return built

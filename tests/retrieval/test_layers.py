@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from tests.retrieval import reference
-from tests.support import assert_config_round_trips, int_input, invalid, reloaded
+from tests.support import assert_config_round_trips, int_input, invalid, raises, reloaded
 from tf_sparse_ops import layers
 
 
@@ -138,3 +138,21 @@ def test_configs_keep_every_argument():
     assert_config_round_trips(
         layers.SequenceAttention, 2, 3, False, value_dim=4, use_bias=False, activation="silu"
     )
+
+
+def test_queries_that_have_lost_their_mask_are_refused():
+    x = keras.layers.Masking()(tf.constant([[[1.0], [0.0]]]))
+    search, items = tso.layers.Retrieval(1), tf.constant([[-1.0], [1.0]])
+    assert search(keras.layers.Add()([x, x]), items).numpy().tolist() == [[1]]
+    with raises(ValueError, "write `keras.layers.Add()([x, y])`"):
+        search(x + x, items)
+    with raises(TypeError, "`targets` must be dense"):
+        search(x, items, tf.ragged.constant([[1]]))
+
+
+def test_a_catalogue_whose_ids_are_left_out_is_refused():
+    target = keras.Input([], dtype="int64")
+    ids, _ = tso.layers.Catalogue([1, 2])(target)
+    items = tso.layers.EmbeddingBag(3, 2, "single")(ids)
+    with raises(ValueError, "Pass the `ids` that `Catalogue` gave"):
+        tso.layers.Retrieval(1)(keras.Input([2]), items, target)

@@ -24,7 +24,7 @@ _traces = {}
 
 def _ops():
     """Each public op by its owner and name, so that a new one needs no entry here."""
-    others = {"as_graph", "build_info", "checkpoint", "portable", "warm_start"}
+    others = {"as_graph", "build_info", "checkpoint", "portable", "quantize", "warm_start"}
     others |= {"export", "export_delta", "export_portable", "predict_nodes", "split_edges"}
     yield from ((tso, name) for name in tso.__all__ if name.islower() and name not in others)
     yield from ((tso.Graph, name) for name in vars(tso.Graph) if not name.startswith("_"))

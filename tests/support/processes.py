@@ -29,5 +29,7 @@ def run_example(example, *args):
     out = run_python("-m", f"python.examples.{example}", *args).stdout
     return out, [
         float(score)
-        for score in re.findall(r"(?:AUC|RMSE|MRR|  accuracy|seeds:|at 10:) ([\d.]+)", out)
+        for score in re.findall(
+            r"(?:AUC|RMSE|MRR|  accuracy|seeds:|at [12]0:|F1|precision) ([\d.]+)", out
+        )
     ]

@@ -24,6 +24,7 @@ from tf_sparse_ops._src.optim.optimizers.slots import OnceHalfSlot
 from tf_sparse_ops._src.optim.optimizers.table_state import variables_as_saved
 from tf_sparse_ops._src.row_variable import is_spread, logical_shape
 from tf_sparse_ops._src.tables.layers.collection import EmbeddingCollection
+from tf_sparse_ops._src.tables.layers.table_layer import TableLayer
 from tf_sparse_ops._src.workers import Workers
 
 
@@ -131,7 +132,16 @@ class _Contents:
                     self._keys[id(shard)] = [f"{name}.{key}" for key in keys] * (shard is shards[0])
                 state |= dict(zip(keys, pieces, strict=True))
         lines = [f"{key} {logical_shape(state[key])}" for key in sorted(state)]
-        self.layouts[name] = _Layout(name, lines, noted)
+        own_shapes = _shapes_in(lines)
+        matrices = {
+            key: (table.label, own_shapes[key])
+            for each in noted.values()
+            if isinstance(each, TableLayer)
+            for table in each._state.tables.values()
+            if len(table.rows.variables) == 1
+            and (key := key_of.get(id(table.rows.variables[0]), "")) in own_shapes
+        }
+        self.layouts[name] = _Layout(name, lines, noted, matrices)
         return state
 
     def _of_optimizer(self, name: str, optimizer: keras.Optimizer) -> dict[str, Any]:
@@ -146,15 +156,14 @@ class _Contents:
         ]
         lines = [f"trains {key}" for own in keys for key in own]
         lines += [f"keeps {logical_shape(each)} {each.dtype}" for each in variables]
-        self.layouts[name] = _Layout(name, lines, {})
+        self.layouts[name] = _Layout(name, lines, {}, {})
         return {str(place): each for place, each in enumerate(variables)}
 
     def _saved_shapes(self, name: str) -> dict[str, list[int]]:
         key = f"{name}/layout/.ATTRIBUTES/py_state"
         if self._file is None or not self._file.has_tensor(key):
             return {}
-        parsed = (line.rpartition(" [") for line in _parsed(self._file.get_tensor(key))["lines"])
-        return {key: json.loads("[" + sizes) for key, _, sizes in parsed}
+        return _shapes_in(_parsed(self._file.get_tensor(key))["lines"])
 
 
 class _Checkpoint(CheckpointWithOwnWriting):
@@ -326,8 +335,15 @@ def _children(layer: keras.Layer) -> list[tuple[str, Any]]:
 class _Layout(tf.train.experimental.PythonState):
     """Refuses a checkpoint of something else. TensorFlow restores this before any variable."""
 
-    def __init__(self, name: str, lines: list[str], noted: Mapping[str, KernelLayer]) -> None:
-        self._owner, self._lines, self._noted = name, lines, noted
+    def __init__(
+        self,
+        name: str,
+        lines: list[str],
+        noted: Mapping[str, KernelLayer],
+        matrices: Mapping[str, tuple[str, list[int]]],
+    ) -> None:
+        """`matrices` has, for some keys, what a user calls that weight, and its shape."""
+        self._owner, self._lines, self._noted, self._matrices = name, lines, noted, matrices
 
     def serialize(self) -> str:
         notes = {key: layer._saved_notes() for key, layer in self._noted.items()}
@@ -336,6 +352,14 @@ class _Layout(tf.train.experimental.PythonState):
 
     def deserialize(self, string_value: str) -> None:
         layout = _parsed(string_value)
+        saved_shapes = _shapes_in(layout["lines"]) if self._matrices else {}
+        for key, (what, shape) in self._matrices.items():
+            other = saved_shapes.get(key, shape)
+            if len(other) == 2 and other[1] == shape[1] and other != shape:
+                raise ValueError(
+                    f"The checkpoint does not fit `{self._owner}`: the {what} has {shape[0]:,} "
+                    f"rows, and {other[0]:,} in the file."
+                )
         for saved, own in itertools.zip_longest(layout["lines"], self._lines):
             if saved != own:
                 raise ValueError(
@@ -346,6 +370,12 @@ class _Layout(tf.train.experimental.PythonState):
                 )
         for key, layer in self._noted.items():
             layer._load_notes(layout["notes"].get(key, {}))
+
+
+def _shapes_in(lines: Sequence[str]) -> dict[str, list[int]]:
+    """Of a layer's layout."""
+    parsed = (line.rpartition(" [") for line in lines)
+    return {key: json.loads("[" + sizes) for key, _, sizes in parsed}
 
 
 def _parsed(text: str | bytes) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The types that the public signatures name."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias, TypedDict
+from typing import Protocol, TypeAlias, TypedDict
 
 import keras
 import numpy as np
@@ -59,3 +59,9 @@ class DenseOptions(LayerOptions, total=False):
     bias_initializer: Initializer
     bias_regularizer: Regularizer
     bias_constraint: Constraint
+
+
+class SciPyMatrix(Protocol):
+    shape: tuple[int, ...]
+
+    def tocoo(self) -> object: ...

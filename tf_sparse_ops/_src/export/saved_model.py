@@ -23,6 +23,7 @@ from tf_sparse_ops._src.export.updating import Updater
 from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.retrieval.layers.catalogue import Catalogue
 from tf_sparse_ops._src.retrieval.layers.retrieval import Retrieval
+from tf_sparse_ops._src.tables.layers.quantizing import table_layers_of
 
 Specs: TypeAlias = (
     "tf.TypeSpec | keras.InputSpec | keras.KerasTensor | Sequence[Specs] | Mapping[str, Specs]"
@@ -77,6 +78,8 @@ def export(
     bits = (
         0 if quantize is None else int(arguments.choice("quantize", quantize, ("int8", "int4"))[-1])
     )
+    if bits:
+        table_layers_of(model)
     given = [requests.with_graphs(each) for each in _signature_of(model, input_signature)]
     inputs = requests.inputs_of(given, graphs_as_edges=True)
     requests.require_distinct_names(inputs)
@@ -174,7 +177,7 @@ def _signature_of(model: keras.layers.Layer, given: Sequence[Specs] | None) -> l
 
 def _targets_of(model: keras.layers.Layer) -> dict[str, None]:
     """The optional inputs that only the loss of a retrieval model reads."""
-    if not (hasattr(model, "inputs") and isinstance(model.input, Mapping)):
+    if not (isinstance(model, keras.Function) and isinstance(model.input, Mapping)):
         return {}
     return {
         name: None

@@ -22,7 +22,7 @@ from tf_sparse_ops._src.stock.checks import checked_index, require, require_each
 from tf_sparse_ops._src.stock.segments import first_equal, numbers
 from tf_sparse_ops._src.target import current
 from tf_sparse_ops._src.tensors import as_shape, num_rows, num_runs
-from tf_sparse_ops._src.types import TensorLike
+from tf_sparse_ops._src.types import SciPyMatrix, TensorLike
 
 
 class Graph(GraphArrays):
@@ -82,7 +82,7 @@ class Graph(GraphArrays):
         return cls(*(keras.Input([], dtype="uint32", name=f"{name}_{i}") for i in cls._fields))
 
     @classmethod
-    def from_scipy(cls, matrix: Any) -> tuple[Self, tf.Tensor]:
+    def from_scipy(cls, matrix: SciPyMatrix) -> tuple[Self, tf.Tensor]:
         """Reads entry `(i, j)` of a SciPy sparse matrix as an edge from `i` to `j`.
 
         >>> import scipy.sparse

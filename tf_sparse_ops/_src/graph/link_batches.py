@@ -263,8 +263,12 @@ def _as_times(name: str, value: Any, count: int | tf.Tensor) -> Array:
 def _in_one_type(times: list[Array]) -> list[Array]:
     """Ages are taken before anything is rounded to float32."""
     kinds = {each.dtype.kind for each in times if len(each)}
-    if "M" in kinds and len(kinds) > 1:
-        raise TypeError("`edge_time` and `link_time` must both be dates, or both be numbers")
+    types = sorted({str(each.dtype) for each in times if len(each)})
+    if len(types) > 1 and not kinds <= {"i", "u"}:
+        raise TypeError(
+            f"`edge_time` and `link_time` must have one type, but have {types}. A time that was "
+            "rounded down would let a link see its own edge."
+        )
     if "M" in kinds:
         return [each.astype("datetime64[ns]").astype(np.int64) for each in times]
     return [each.astype(np.float64 if "f" in kinds else np.int64) for each in times]

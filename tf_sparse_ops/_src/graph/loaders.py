@@ -1,7 +1,7 @@
 """What the data sets of sampled batches share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -10,12 +10,7 @@ from tf_sparse_ops._src import arguments
 from tf_sparse_ops._src.graph.sampling import TypedSample
 from tf_sparse_ops._src.graph.typed import TypedGraph
 from tf_sparse_ops._src.tensors import Size
-from tf_sparse_ops._src.types import TensorLike
-
-
-class SciPyMatrix(Protocol):
-    def tocoo(self) -> object: ...
-
+from tf_sparse_ops._src.types import SciPyMatrix, TensorLike
 
 RowsLike: TypeAlias = TensorLike | tf.SparseTensor | SciPyMatrix
 

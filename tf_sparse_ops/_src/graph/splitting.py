@@ -27,8 +27,8 @@ def split_edges(
         graph: Any graph.
         fractions: Each part's share of the edges. They add up to 1.
         seed: One or two integers, which decide the result.
-        undirected: Whether a pair's two directions stay together too. It must be given if every
-            edge has its reverse, since one direction would give the other away.
+        undirected: Whether a pair's two directions stay together too. It must be given if over 95%
+            of the edges have a reverse, since one direction would give the other away.
 
     Returns:
         For each fraction, the numbers of its edges, in rising order.
@@ -43,9 +43,9 @@ def split_edges(
     (src, dst), width = (each.numpy() for each in graph.edges()), int(graph.num_dst)
     pairs, reverses = src * width + dst, dst * width + src
     may_be_undirected = graph.num_src == width and (src != dst).any()
-    if undirected is None and may_be_undirected and np.isin(reverses, pairs).all():
+    if undirected is None and may_be_undirected and np.isin(reverses, pairs).mean() > 0.95:
         raise ValueError(
-            "Every edge has its reverse, which would give a held-out edge away. Pass "
+            "Every edge has its reverse, or nearly so, which gives a held-out edge away. Pass "
             "`undirected=True`, or `undirected=False` if the two directions are different facts."
         )
     if undirected:

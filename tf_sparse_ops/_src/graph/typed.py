@@ -51,7 +51,7 @@ class TypedGraph:
     def __init__(self, graph: Graph | Mapping[str, Graph], needed_by: str) -> None:
         self.has_types = isinstance(graph, Mapping)
         if not isinstance(graph, Mapping):
-            with square(plain := as_graph(graph), needed_by):
+            with square(plain := as_graph(graph), f"Without a dict of graphs by key, {needed_by}"):
                 size = sizes_of(plain)[1]
                 self.sizes = {_ONLY_TYPE: size if isinstance(size, int) else tf.identity(size)}
             self.graphs = {_ONLY_KEY: plain}

@@ -32,6 +32,8 @@ class RankMetric(keras.metrics.Mean):
         """Takes the true ids, `[B]` or `[B, T]`, and the ranked ids, `[B, k or more]`."""
         ranked = as_own_ids("y_pred", y_pred)
         true = _sorted_rows(y_true, ranked)
+        if ranked.shape.rank == 2 and (ranked.shape[1] or self.k) < self.k:
+            raise ValueError(f"'{self.name}' needs {self.k} ranked ids, but got {ranked.shape[1]}")
         shape = tf.shape(tf.ensure_shape(ranked, [None, None]))
         message = f"`y_pred` must have shape [{{rows}}, {self.k} or more], but has shape {{shape}}"
         rows = tf.shape(true)[0]

@@ -66,7 +66,7 @@ class DropEdge(GraphLayer, SeededLayer):
         **kwargs: The options of every Keras layer, such as `name`.
 
     Call arguments:
-        graph: A `Graph`, which may be a block.
+        graph: A `Graph`, which may be a block, or a dict of them by key.
         edge_data: `[E, ...]`, to lose the same rows.
         training: Whether to drop any.
 
@@ -86,9 +86,23 @@ class DropEdge(GraphLayer, SeededLayer):
         self.seed_generator = keras.random.SeedGenerator(seed)
 
     def call(
-        self, graph: Graph, edge_data: tf.Tensor | None = None, training: bool | None = None
-    ) -> Graph | tuple[Graph, tf.Tensor]:
-        graph = as_graph(graph)
+        self,
+        graph: Graph | Mapping[str, Graph],
+        edge_data: tf.Tensor | None = None,
+        training: bool | None = None,
+    ) -> Graph | dict[str, Graph] | tuple[Graph, tf.Tensor]:
+        if not isinstance(graph, Mapping):
+            fewer, rows = self._dropped(as_graph(graph), edge_data, training)
+            return fewer if rows is None else (fewer, rows)
+        if edge_data is not None:
+            raise TypeError("With `edge_data`, call `DropEdge` on each graph of the dict")
+        return {
+            key: self._dropped(as_graph(graph[key]), None, training)[0] for key in sorted(graph)
+        }
+
+    def _dropped(
+        self, graph: Graph, edge_data: tf.Tensor | None, training: bool | None
+    ) -> tuple[Graph, tf.Tensor | None]:
         if training and self.rate:
             edges = graph.num_edges
             draws = tf.random.stateless_uniform(as_shape(edges), self.seed_generator.next())
@@ -104,9 +118,11 @@ class DropEdge(GraphLayer, SeededLayer):
             with on_the_host():
                 is_marked = tf.logical_not(is_unmarked)
             graph = marked_as_block(fewer, where=is_marked)
-        return graph if edge_data is None else (graph, edge_data)
+        return graph, edge_data
 
     def compute_output_spec(self, graph: Any, edge_data: Any = None, training: Any = None) -> Any:
+        if isinstance(graph, Mapping):
+            return {key: self.compute_output_spec(each) for key, each in graph.items()}
         fewer = Graph(*(keras.KerasTensor((None,), "uint32") for _ in Graph._fields))
         if edge_data is None:
             return fewer

@@ -16,6 +16,7 @@ from tf_sparse_ops._src import arguments, target
 from tf_sparse_ops._src.compat.layers import all_layers_of
 from tf_sparse_ops._src.graph.graph import Graph
 from tf_sparse_ops._src.graph.layers.convolution import Convolution
+from tf_sparse_ops._src.graph.layers.graph_layer import GraphLayer
 from tf_sparse_ops._src.graph.layers.propagation import Normalizing
 from tf_sparse_ops._src.graph.layers.rgcn_conv import RGCNConv
 from tf_sparse_ops._src.graph.layers.typed_conv import TypedConv
@@ -28,7 +29,7 @@ Array = npt.NDArray[np.floating]
 
 def predict_nodes(
     layers: Sequence[keras.Layer],
-    x: RowsLike | Mapping[str, RowsLike],
+    x: RowsLike | Mapping[str, RowsLike | None] | None,
     graph: Graph | Mapping[str, Graph],
     batch_size: int,
 ) -> Array | dict[str, Array]:
@@ -42,7 +43,7 @@ def predict_nodes(
 
     Args:
         layers: Layers or models that take `(x, block)`, and pass messages once.
-        x: `[nodes, F]`: dense, sparse or from SciPy. For a dict of graphs it goes by type.
+        x: As in `sample_batches`.
         graph: The whole graph, or a dict of graphs by key.
         batch_size: How many destinations a layer gets at a time.
 
@@ -52,7 +53,12 @@ def predict_nodes(
     typed = TypedGraph(graph, "`predict_nodes`")
     batch_size = arguments.integer("batch_size", batch_size, 1)
     with tf.device("CPU:0"):
-        rows = {t: as_rows("x", each, typed.sizes[t]) for t, each in typed.by_type("x", x).items()}
+        rows = {
+            kind: tf.range(typed.sizes[kind], dtype=tf.int64)
+            if each is None
+            else as_rows("x", each, typed.sizes[kind])
+            for kind, each in typed.by_type("x", x, typed.sizes).items()
+        }
     for layer in layers:
         if _gains_nothing_from_batches(layer, typed, batch_size):
             rows = _applied(layer, typed, rows, typed.graphs)
@@ -79,6 +85,8 @@ def _applied(
     inputs = typed.as_given(rows), typed.as_given(graphs)
     parameters = inspect.signature(layer.call).parameters.values()
     takes_a_pair = sum(each.default is each.empty for each in parameters) == 1
+    if takes_a_pair and not isinstance(layer, keras.Model | GraphLayer):
+        raise TypeError(f"'{layer.name}' passes no messages. Put it in a model with one that does.")
     return typed.by_type("a layer's output", layer(inputs) if takes_a_pair else layer(*inputs))
 
 
@@ -126,7 +134,7 @@ def _teller_of_degrees(layer: keras.Layer, typed: TypedGraph) -> Callable[[Any],
     def with_degrees(nodes: Mapping[str, tf.Tensor]) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for each, kind, of_all in degrees:
-                stack.enter_context(each.knowing_degrees(of_all[nodes[kind]]))
+                stack.enter_context(each._knowing_degrees(of_all[nodes[kind]]))
             yield
 
     return with_degrees

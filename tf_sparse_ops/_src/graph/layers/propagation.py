@@ -31,7 +31,7 @@ class Normalizing:
     add_self_loops = False
 
     @contextlib.contextmanager
-    def knowing_degrees(self, of_sources: tf.Tensor) -> Iterator[None]:
+    def _knowing_degrees(self, of_sources: tf.Tensor) -> Iterator[None]:
         """For a block that has all the edges into its destinations. They count any added loops."""
         self._whole_degrees = of_sources
         try:

@@ -67,6 +67,10 @@ def _of_dense(x: tf.Tensor, mask: tf.Tensor | None) -> Places:
         return tf.ensure_shape(dense, x.shape[:2].concatenate(values.shape[1:]))
 
     def pick(name: str, other: tf.Tensor) -> tf.Tensor:
+        if isinstance(other, tf.RaggedTensor):
+            raise TypeError(
+                f"`{name}` must be dense, with an entry for each place of the sequences"
+            )
         return tf.gather(tf.reshape(with_shape(name, other, [batch, length]), [-1]), real)
 
     values = summed_rows(tf.reshape(x, [batch * length, width]), real, in_order, count)
@@ -91,7 +95,7 @@ class SequenceLayer(KernelLayer):
 class PerPlace(SequenceLayer):
     """Applies a layer to every place of some sequences, and spends nothing on their padding.
 
-    Keras's `LayerNormalization` and `Dropout` take a ragged tensor only inside this.
+    Keras's layers, such as `Dense`, take a ragged tensor only inside this.
 
     >>> x = tf.RaggedTensor.from_row_lengths(tf.ones([5, 8]), [2, 3])
     >>> tso.layers.PerPlace(keras.layers.Dense(4))(x).shape

@@ -8,14 +8,22 @@ import keras
 import tensorflow as tf
 
 from tf_sparse_ops._src import arguments
+from tf_sparse_ops._src.compat.layers import get_keras_mask, readers_of
 from tf_sparse_ops._src.kernel_layer import KernelLayer, serializable
 from tf_sparse_ops._src.retrieval import functions
 from tf_sparse_ops._src.retrieval.ids import as_own_ids, ids_at, keys_of, rows_of, rows_of_targets
+from tf_sparse_ops._src.retrieval.layers.catalogue import Catalogue
 from tf_sparse_ops._src.retrieval.layers.places import Places, Sequences, places_of
 from tf_sparse_ops._src.stock.checks import with_shape
 from tf_sparse_ops._src.stock.segments import take
 from tf_sparse_ops._src.tensors import num_rows
 from tf_sparse_ops._src.types import BagsLike, LayerOptions
+
+_NO_MASK = (
+    "`queries` has rank 3 and no Keras mask, so the end of each sequence is not known. Operators "
+    "and `keras.ops` drop a mask: write `keras.layers.Add()([x, y])` for `x + y`. If there is no "
+    "padding, end with `keras.layers.Masking()`. For one query in each example, give `[B, D]`."
+)
 
 
 @serializable
@@ -70,6 +78,8 @@ class Retrieval(KernelLayer):
     ) -> tf.Tensor | tuple[tf.Tensor, tf.Tensor]:
         trained = searching = queries
         if queries.shape.rank == 3:
+            if not isinstance(queries, tf.RaggedTensor) and get_keras_mask(queries) is None:
+                raise ValueError(_NO_MASK)
             places = places_of("queries", queries)
             trained, searching = places.values, _last_of(places)
             targets = None if targets is None else places.pick("targets", targets)
@@ -99,6 +109,9 @@ class Retrieval(KernelLayer):
         exclude: Any = None,
         return_scores: bool = False,
     ) -> Any:
+        readers = readers_of(targets) if isinstance(targets, keras.KerasTensor) else []
+        if ids is None and any(isinstance(each, Catalogue) for each in readers):
+            raise ValueError("Pass the `ids` that `Catalogue` gave, or a target is taken for a row")
         shape, are_strings = (queries.shape[0], self.k), ids is not None and ids.dtype == "string"
         best = keras.KerasTensor(shape, "string" if are_strings else "int64")
         return (keras.KerasTensor(shape, self.variable_dtype), best) if return_scores else best

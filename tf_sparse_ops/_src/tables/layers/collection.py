@@ -247,6 +247,7 @@ class EmbeddingCollection(TableLayer):
         Returns:
             `[rows, dim]`. A dynamic table gives a row for each id of `vocabulary`, in that order.
         """
+        _require_eager("get_table")
         return self._stored(name).read()
 
     def set_table(self, name: str, values: TensorLike, ids: TensorLike | None = None) -> None:
@@ -263,6 +264,7 @@ class EmbeddingCollection(TableLayer):
             ids: For a dynamic table, `n` distinct integers or strings. It admits them at once, and
                 writes their rows in place of its first ones.
         """
+        _require_eager("set_table")
         readers = [each for each, f in self._described.features.items() if f.table == name]
         # Integers say nothing: they may be the hashes that `vocabulary` gives for strings.
         are_known = ids is not None and len(readers) == 1 and kind_of(ids) == "strings"
@@ -283,6 +285,7 @@ class EmbeddingCollection(TableLayer):
         Returns:
             int64 ids. A string is there as `tf.strings.to_hash_bucket_fast(id, 2**63 - 1)`.
         """
+        _require_eager("vocabulary")
         return self._stored(name).vocabulary()
 
     def stats(self, name: str) -> dict[str, int]:
@@ -301,6 +304,7 @@ class EmbeddingCollection(TableLayer):
             how often an id was `admitted`, `evicted` (also if replaced or removed) and
             `turned_away`.
         """
+        _require_eager("stats")
         return self._stored(name).stats()
 
     def remove(self, name: str, ids: TensorLike, optimizer: keras.Optimizer | None = None) -> int:
@@ -319,6 +323,7 @@ class EmbeddingCollection(TableLayer):
         Returns:
             The number of rows freed.
         """
+        _require_eager("remove")
         table = self._stored(name)
         # Integers may also be the hashes that `vocabulary` gives for strings.
         rows = table.own_rows_of(ids)
@@ -353,6 +358,7 @@ class EmbeddingCollection(TableLayer):
         Returns:
             The number of rows freed.
         """
+        _require_eager("evict")
         unseen_for = arguments.integer("unseen_for", unseen_for, 0, 2**62)
         tables = (each for each in self._built_tables().values() if each.is_dynamic and each.trains)
         return _free([(t, t.map.stale_rows(unseen_for)) for t in tables], optimizer, reset_counts)
@@ -493,6 +499,15 @@ def _look_up_here(
     found = [f.ids for f in mapped.features if tables[read[f.table]].served_map]
     with tf.control_dependencies(found):
         return lookup_features(mapped, [tables[name].rows.reader() for name in read], dtype)
+
+
+def _require_eager(method: str) -> None:
+    if not tf.executing_eagerly():
+        raise TypeError(
+            f"`{method}` works on the host, between steps, so a traced function or a model's "
+            "`call` cannot use it. To read a table there, as for a tied output layer, give the "
+            "collection a feature with all the ids."
+        )
 
 
 def _free(

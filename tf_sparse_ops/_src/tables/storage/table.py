@@ -97,10 +97,13 @@ class StoredTable:
         """Takes a file's arrays whole, in whatever shards it has, or raises and changes nothing."""
         targets = row_pieces.as_saved(self.rows.variables, [shard.shape for shard in shards])
         if targets is None or not self._fits_map(parts, sum(row_pieces.sizes_of(shards))):
-            raise ValueError(
-                f"The {self.label} has {_described(self.rows.variables, self.map_parts)}, but the "
-                f"file has {_described(shards, parts)}."
-            )
+            own, saved = _described(self.rows.variables), _described(shards)
+            if own == saved:
+                raise ValueError(
+                    f"The {self.label} was saved with another `ids`, `admit_after`, `shared_rows` "
+                    "or first number of `rows`."
+                )
+            raise ValueError(f"The {self.label} has {own}, but the file has {saved}.")
         for name, part in self.map_parts.items():  # First, since a damaged map is refused.
             part.assign(parts[name])
         for target, shard in zip(targets, shards, strict=True):
@@ -264,8 +267,7 @@ class StoredTable:
         return initial_rows.redrawn(self.layout.initializer_of(span), shard, places, occasion)
 
 
-def _described(shards: Sequence[Any], parts: Mapping[str, Any]) -> str:
+def _described(shards: Sequence[Any]) -> str:
     if not shards:
         return "no such rows"
-    rows = f"{sum(row_pieces.sizes_of(shards)):,} rows of width {shards[0].shape[-1]}"
-    return ", ".join([rows, *(f"{name} {list(parts[name].shape)}" for name in sorted(parts))])
+    return f"{sum(row_pieces.sizes_of(shards)):,} rows of width {shards[0].shape[-1]}"

@@ -1,0 +1,75 @@
+"""A functional model that does not guess which input is which."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import keras
+import tensorflow as tf
+
+from tf_sparse_ops._src.graph.edges import is_graph
+from tf_sparse_ops._src.kernel_layer import serializable
+
+Tensors: TypeAlias = "keras.KerasTensor | tf.Tensor | Sequence[Tensors] | Mapping[str, Tensors]"
+
+
+@serializable
+class GraphModel(keras.Model):
+    """A functional `keras.Model` that refuses too many or too few blocks, and a missing key.
+
+    Keras only warns of those, and matches the inputs by their order. Given a block too many, a
+    model then returns the rows of other nodes than the seeds.
+
+    >>> x, block = keras.Input([5]), tso.Graph.keras_input()
+    >>> model = tso.GraphModel((x, (block,)), tso.layers.SAGEConv(2)(x, block))
+    >>> model((tf.ones([3, 5]), (tso.Graph([2], [0], 3, 1),))).shape
+    TensorShape([1, 2])
+
+    Args:
+        inputs: As for `keras.Model`.
+        outputs: Likewise.
+        name: Likewise.
+        **kwargs: `trainable`.
+
+    Call arguments:
+        inputs: In the structure that the model was made with. Other keys of a dict are ignored.
+        training: As for any model.
+        mask: Likewise.
+
+    Returns:
+        The model's outputs.
+    """
+
+    # Keras saves a model's layers only if its constructor has just these names.
+    def __init__(
+        self, inputs: Tensors, outputs: Tensors, name: str | None = None, **kwargs: bool
+    ) -> None:
+        super().__init__(inputs, outputs, name=name, **kwargs)
+
+    def call(
+        self, inputs: Tensors, training: bool | None = None, mask: Tensors | None = None
+    ) -> Tensors:
+        outputs: Tensors = super().call(_matched("inputs", inputs, self.input), training, mask)
+        return outputs
+
+
+def _matched(name: str, given: Any, wanted: Any) -> Any:
+    if isinstance(wanted, Mapping):
+        keys = [*given] if isinstance(given, Mapping) else []
+        for key in (key for key in wanted if key not in keys):
+            raise ValueError(f"`{name}` must be a dict with the key {key!r}, but has {keys}")
+        return {key: _matched(f"{name}[{key!r}]", given[key], wanted[key]) for key in wanted}
+    if not isinstance(wanted, list | tuple):
+        return given
+    if is_graph(wanted) and is_graph(given):
+        return given
+    entries = list(given) if isinstance(given, list | tuple) and not is_graph(given) else [given]
+    if is_graph(wanted) or len(entries) != len(wanted):
+        needed = "be a `Graph`" if is_graph(wanted) else f"have {len(wanted)} entries"
+        raise ValueError(
+            f"`{name}` must {needed}, but has {len(entries)}. A sampler gives a block for each of "
+            "its `fanouts`, and one more input each for times and for `edge_data`."
+        )
+    places = range(len(wanted))
+    return type(wanted)(_matched(f"{name}[{i}]", entries[i], wanted[i]) for i in places)
