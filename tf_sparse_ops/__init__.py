@@ -42,7 +42,7 @@ from tf_sparse_ops._src.tables.quantized import (
 from tf_sparse_ops._src.target import portable
 from tf_sparse_ops._src.warm_start.models import warm_start
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Feature",

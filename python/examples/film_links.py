@@ -16,7 +16,7 @@ import tf_sparse_ops as tso
 from python.examples import deployment, program, ratings
 
 EPOCHS = flags.DEFINE_integer("epochs", 40, "The most passes over the training links.", 1)
-SEED = flags.DEFINE_integer("seed", 0, "Seeds the split, the initial weights and the samples.")
+SEEDS = flags.DEFINE_integer("seeds", 3, "How many random splits to average over.", 1)
 KEY, WIDTH, FANOUT, BATCH_SIZE, TOP = "person__rated__film", 64, 30, 2048, 20
 
 
@@ -56,8 +56,10 @@ def recall(vectors: Any, seen: NDArray[np.int64], held_out: NDArray[np.int64]) -
     return float(tso.metrics.Recall(TOP)(true, best))
 
 
-def train_and_test(depth: int, whole: tso.Graph, parts: list[NDArray[np.int64]]) -> None:
-    keras.utils.set_random_seed(SEED.value)
+def train_and_test(depth: int, whole: tso.Graph, seed: int) -> tuple[float, float]:
+    """The recall on the validation links, and from the export on the test links."""
+    keras.utils.set_random_seed(seed)
+    parts = tso.split_edges(whole, [0.8, 0.1, 0.1], seed, undirected=False)
     train, val, test = (np.stack(whole.edges())[:, part] for part in parts)
     rated = tso.Graph(*train, whole.num_src, whole.num_dst)
     graphs = {KEY: rated, "film__rated_by__person": rated.reversed()}
@@ -77,9 +79,7 @@ def train_and_test(depth: int, whole: tso.Graph, parts: list[NDArray[np.int64]])
         shuffle=False,
         verbose=0,
     )
-    score = recall(deployment.served(encode)(everyone), np.c_[train, val], test)
-    name = "with a graph layer" if depth else "embeddings alone"
-    print(f"{name:<20} validation {stopping.best:.3f}, test recall at {TOP}: {score:.4f}")
+    return stopping.best, recall(deployment.served(encode)(everyone), np.c_[train, val], test)
 
 
 def main(path: Path) -> None:
@@ -89,9 +89,9 @@ def main(path: Path) -> None:
     if np.bincount(person).max() > film.max():
         raise program.DataError("has a person who rated every film, and so has no negatives")
     whole = tso.Graph(person, film, person.max() + 1, film.max() + 1)
-    parts = tso.split_edges(whole, [0.8, 0.1, 0.1], SEED.value, undirected=False)
-    for depth in 0, 1:
-        train_and_test(depth, whole, parts)
+    for depth, name in enumerate(["embeddings alone", "with a graph layer"]):
+        val, test = np.mean([train_and_test(depth, whole, s) for s in range(SEEDS.value)], axis=0)
+        print(f"{name:<20} validation {val:.3f}, test recall at {TOP}: {test:.4f}")
 
 
 if __name__ == "__main__":

@@ -94,6 +94,6 @@ def test_the_next_message_is_found_by_the_last_ones():
 
 @pytest.mark.slow
 def test_links_to_films_are_found_with_and_without_a_graph_layer():
-    _, scores = run_example("film_links", "--epochs=10")
+    _, scores = run_example("film_links", "--epochs=10", "--seeds=1")
     assert len(scores) == 2
     assert min(scores) > 0.15  # Chance is 20 in 300.

@@ -12,6 +12,7 @@ from tests.support import (
     assert_derivatives_match_differences,
     assert_equal,
     every_float,
+    forms,
     invalid,
     normal,
     raises,
@@ -65,6 +66,9 @@ def test_input_may_be_empty(rng, sizes):
 
 @every_mode
 def test_second_derivatives_are_right_for_a_trained_scale_too(rng, causal, activation):
+    if forms.current == "xla":
+        pytest.skip("XLA cannot compile the second derivative of this loop, and says so")
+
     def attend(*x):
         return tso.sequence_attention(
             *x[:3], [0, 2, 20], causal=causal, scale=x[3], activation=activation

@@ -6,7 +6,7 @@ from typing import Any
 import pyg_lib  # noqa: F401 -- Without it PyG would fall back to slower samplers.
 import torch
 from torch import Tensor
-from torch_geometric import data, loader, nn, sampler, utils
+from torch_geometric import data, loader, nn, sampler
 
 from python.benchmarks import workloads
 from python.benchmarks.contenders import torch_training
@@ -56,12 +56,10 @@ def links(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
 
     def hidden() -> Tensor:
         batch: Any = next(endless)
-        rows, edges = batch.x, batch.edge_index
-        for depth, convolve in enumerate(layers):
-            counts = batch.num_sampled_nodes, batch.num_sampled_edges
-            rows, edges, _ = utils.trim_to_layer(depth, *counts, rows, edges)
-            kept = len(rows) - batch.num_sampled_nodes[-1 - depth]
-            rows = convolve((rows, rows[:kept]), edges).relu_()
+        rows = batch.x
+        for hops, convolve in zip(range(len(layers), 0, -1), layers, strict=True):
+            edges = batch.edge_index[:, : sum(batch.num_sampled_edges[:hops])]
+            rows = convolve((rows, rows[: sum(batch.num_sampled_nodes[:hops])]), edges).relu_()
         targets = torch.cat([batch.dst_pos_index, batch.dst_neg_index])
         return rows[batch.src_index.repeat(2)] * rows[targets]
 
