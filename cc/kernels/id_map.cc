@@ -228,8 +228,9 @@ class PlanIds : public WaitingIdsKernel {
     if (ids <= map.rows || (map.rows >= map.limit && !map.replaces)) return map.rows;
     Check(map.clock->trainer != Trainer::kCannotFollow, "The dynamic table '", name, "' has ",
           map.rows, " rows for ", ids,
-          " ids. Keras's optimizers cannot follow a table that grows "
-          "or replaces rows, so train it with one of `tso.optimizers`. Or give it more `rows`, or "
+          " ids. Keras's optimizers cannot follow a table that grows or replaces rows, and nor can "
+          "parameter servers. Train it with one of `tso.optimizers`, and on several machines under "
+          "`ShardedStrategy`. Or give it more `rows`, or "
           "`max_rows=rows, when_full=\"keep\"`.");
     return std::max(map.rows, std::min(map.limit, std::max(ids, map.rows + map.rows / 2)));
   }

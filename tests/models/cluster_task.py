@@ -13,14 +13,15 @@ import tensorflow as tf
 
 import tf_sparse_ops as tso
 from python.benchmarks.measure import bytes_through_sockets
-from tests.support import custom_loops
+from tests.support import custom_loops, invalid
 from tf_sparse_ops import layers
 
 DIM, IDS_PER_BAG, STEPS, BATCH_SIZE = 16, 4, 3, 16
 SMALL, LARGE = 2**15, 2**19
 
 
-def table_model(rows):
+def table_model(rows, seed=1):
+    initializer = keras.initializers.RandomUniform(seed=seed)
     ids = keras.Input([IDS_PER_BAG], dtype="int64")
     vectors = [
         layers.EmbeddingBag(rows, DIM, "mean", num_shards=2, name="plain")(ids),
@@ -29,7 +30,7 @@ def table_model(rows):
     ]
     tables = {
         "index": tso.Table(rows, DIM, num_shards=2),
-        "dynamic": tso.Table(rows, DIM, ids="dynamic", admit_after=2),
+        "dynamic": tso.Table(rows, DIM, ids="dynamic", admit_after=2, initializer=initializer),
         "hash": tso.Table(rows, DIM, ids="hash"),
     }
     vectors.append(layers.EmbeddingCollection(tables, concat=True)(dict.fromkeys(tables, ids)))
@@ -92,6 +93,21 @@ def bytes_per_step(machines, servers, rows, batch_size):
     return (bytes_moved(servers) - before) // 10
 
 
+def check_a_table_that_cannot_grow(strategy, folder):
+    def small():
+        with strategy.scope():
+            tables = {"id": tso.Table(4, 2, ids="dynamic", admit_after=2)}
+            (layer := layers.EmbeddingCollection(tables))({"id": tf.range(1)})
+            return layer
+
+    layer, restored = small(), small()
+    layer({"id": tf.concat([tf.range(100), [7]], 0)}, training=True)  # So many need more counters.
+    tso.checkpoint(restored).read(tso.checkpoint(layer).write(str(folder / "small")))
+    np.testing.assert_equal(restored.get_weights(), layer.get_weights())
+    with invalid("nor can parameter servers"):
+        restored({"id": tf.range(100)}, training=True)
+
+
 def main(folder):
     config = json.loads(os.environ["TF_CONFIG"])
     servers = config["cluster"].get("ps", [])
@@ -104,6 +120,12 @@ def main(folder):
         model = with_fixed_weights(table_model(50))
     trainer(machines, model, examples(STEPS * BATCH_SIZE, 30), BATCH_SIZE)(STEPS)
     np.savez(folder / "weights_{type}_{index}".format(**config["task"]), *model.get_weights())
+    with machines.strategy.scope():
+        unseeded = table_model(50, seed=None)
+    trainer(machines, unseeded, examples(BATCH_SIZE, 30), BATCH_SIZE)(1)
+    np.savez(folder / "unseeded_{type}_{index}".format(**config["task"]), *unseeded.get_weights())
+    if servers:
+        check_a_table_that_cannot_grow(machines.strategy, folder)
     cases = {"base": (SMALL, 256), "large_table": (LARGE, 256), "large_batch": (SMALL, 1024)}
     seen = {name: bytes_per_step(machines, servers, *case) for name, case in cases.items()}
     seen["devices"] = {weight.path: weight.value.device for weight in model.weights}

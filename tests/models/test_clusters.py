@@ -33,11 +33,18 @@ def test_training_equals_one_device_and_moves_only_the_rows_looked_up(tmp_path, 
     assert len(results) == len(trainers)
     for result in results:
         with np.load(result) as weights:
-            for actual, expected in zip(weights.values(), model.get_weights(), strict=True):
-                if actual.dtype.kind == "f":
+            for actual, weight in zip(weights.values(), model.weights, strict=True):
+                expected = weight.numpy()
+                if weight.name == "clock" and "ps" in jobs:  # It lists no rows for an optimizer.
+                    np.testing.assert_array_equal(actual[:7], expected[:7])
+                elif actual.dtype.kind == "f":
                     assert_close(tf.constant(actual), expected)
                 else:
                     np.testing.assert_array_equal(actual, expected)
+
+    first, *others = (dict(np.load(each)) for each in tmp_path.glob("unseeded_*.npz"))
+    for other in others:
+        np.testing.assert_equal(other, first)
 
     seen = json.loads((tmp_path / "seen.json").read_text())
     print(seen)

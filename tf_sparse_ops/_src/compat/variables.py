@@ -67,7 +67,8 @@ class ResizableVariable(keras.Variable):
     def __init__(
         self, *args: Any, grows: bool = False, is_local: bool = False, **kwargs: Any
     ) -> None:
-        self.grows, self.is_local = grows, is_local
+        # A worker crashes on a parameter server's variable whose shape is not fully known.
+        self.grows, self.is_local = grows and not has_parameter_servers(), is_local
         super().__init__(*args, **kwargs)
 
     def _validate_shape(self, shape: Any) -> Any:
@@ -139,18 +140,18 @@ class HostVariable(ResizableVariable):
         super().__init__(*args, is_local=True, trainable=False, autocast=False, **kwargs)
 
     def _placement(self) -> Any:
-        if not _has_parameter_servers() or self._beside is None:
+        if not has_parameter_servers() or self._beside is None:
             return contextlib.nullcontext()
         return tf.distribute.get_strategy().extended.colocate_vars_with(self._beside.value)
 
     def _create(self, next_creator: Any, options: dict[str, Any]) -> tf.Variable:
-        if _has_parameter_servers():
+        if has_parameter_servers():
             return next_creator(**options)
         with tf.device("CPU:0"):
             return _make_plain_variable(**options)
 
 
-def _has_parameter_servers() -> bool:
+def has_parameter_servers() -> bool:
     return isinstance(tf.distribute.get_strategy(), tf.distribute.ParameterServerStrategy)
 
 

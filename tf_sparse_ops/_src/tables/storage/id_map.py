@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from tf_sparse_ops._src.compat.variables import HostVariable
+from tf_sparse_ops._src.compat.variables import HostVariable, has_parameter_servers
 from tf_sparse_ops._src.limits import MAX_SIZE, MAX_TABLE_ROWS
 from tf_sparse_ops._src.row_variable import AnyNumberOfRows
 from tf_sparse_ops._src.table_records import Trainer
@@ -26,6 +26,7 @@ _REMEDY = (
     "The map of a dynamic table cannot be averaged or edited: take its integer weights, as they "
     "are, from one model. If they come from a file, that file is damaged."
 )
+_RESIZED_BY_KERNELS = "clock", "counters"
 
 
 class MapSize(NamedTuple):
@@ -65,7 +66,7 @@ class _Part(HostVariable):
 
     @property
     def shape(self) -> tf.TensorShape:
-        if not self.grows:
+        if not (self.grows or self.name in _RESIZED_BY_KERNELS):
             return self.first_shape
         return AnyNumberOfRows([self.own_rows(), *self.first_shape[1:]])
 
@@ -86,10 +87,9 @@ class StoredMap:
         self.table_name, self.config, self.size = table_name, config, size
         self._rows_initializer = initializer
         self._sample: tf.Tensor | None = None
-        self._trainer, self._replaced = Trainer.NONE, dict[str, tf.Tensor]()
-        self._seed = random.Random(f"{getattr(initializer, 'seed', 0)} {table_name}").getrandbits(
-            23
-        )
+        self._replaced, self._is_on_a_server = dict[str, tf.Tensor](), has_parameter_servers()
+        self._trainer = Trainer.CANNOT_FOLLOW if self._is_on_a_server else Trainer.NONE
+        self._seed = _seed_of(table_name, initializer)
         kinds = {
             "owners": ((size.rows, 2), tf.int64),
             "slots": ((INDEX_SLOTS_PER_ROW * size.rows,), tf.int32),
@@ -104,7 +104,7 @@ class StoredMap:
                 shape,
                 dtype.name,
                 name=name,
-                grows=size.is_live or name in ("clock", "counters"),
+                grows=size.is_live or name in _RESIZED_BY_KERNELS,
                 beside=self.parts.get("owners"),
             )
             part.map = self
@@ -178,12 +178,12 @@ class StoredMap:
 
     def note_trainer(self, trainer: Trainer) -> None:
         """A step that was traced before must learn of it too, so it goes into the clock."""
-        if trainer == self._trainer:
+        if trainer == self._trainer or self._is_on_a_server:
             return
         self._trainer = trainer
         with tf.init_scope():
             if isinstance(clock := self.parts["clock"].value, tf.Variable):
-                clock[Clock.TRAINER.value].assign(trainer.value)
+                _set_field(clock, Clock.TRAINER, trainer.value)
 
     # This process's own arrays
 
@@ -224,7 +224,7 @@ class StoredMap:
     def raise_what_xla_could_not(self) -> None:
         clock = self.parts["clock"].value
         if self.size.is_live and isinstance(clock, tf.Variable) and clock[Clock.HAS_REFUSED.value]:
-            clock[Clock.HAS_REFUSED.value].assign(0)
+            _set_field(clock, Clock.HAS_REFUSED, 0)
             raise ValueError(id_map.cannot_grow_message(self.table_name))
 
     # The arrays as files have them
@@ -250,7 +250,7 @@ class StoredMap:
                     f"The `{name}` of table {self.table_name!r} has shape {tuple(part.shape)}, but "
                     f"was given {value.shape}"
                 )
-            part.value.assign(self.as_own_clock(value) if name == "clock" else value)
+            _replace(part.value, self.as_own_clock(value) if name == "clock" else value)
             if name == "clock" and not self._agrees_with_itself():
                 raise ValueError(
                     f"The ids and the index given to table {self.table_name!r} do not agree, so "
@@ -265,7 +265,7 @@ class StoredMap:
     def undo(self) -> None:
         while self._replaced:
             replaced, before = self._replaced.popitem()
-            self.parts[replaced].value.assign(before)
+            _replace(self.parts[replaced].value, before)
 
     def as_own_clock(self, saved: Array) -> Array:
         """What trains the table is no matter of the file. That of 0.2 knows only its calls."""
@@ -316,3 +316,24 @@ class StoredMap:
 
 def _zeros(shape: tuple[int, ...], dtype: str) -> tf.Tensor:
     return tf.fill(tf.constant(shape, tf.int64), tf.constant(0, dtype))
+
+
+def _replace(variable: tf.Variable, value: Any) -> None:
+    """On a parameter server a variable states one shape, whatever length it has."""
+    value = tf.convert_to_tensor(value, variable.dtype)
+    tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
+
+
+def _set_field(clock: tf.Variable, field: Clock, value: int) -> None:
+    update = tf.constant([value], tf.int64)
+    _replace(clock, tf.tensor_scatter_nd_update(clock.read_value(), [[field.value]], update))
+
+
+def _seed_of(table_name: str, initializer: Any) -> int:
+    seed = getattr(initializer, "seed", 0)
+    strategy = tf.distribute.get_strategy()
+    has_workers = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
+    if has_workers and not hasattr(strategy.extended, "workers"):  # Ours has one copy of a row.
+        # Every worker must give a new id the same row, and Keras makes up a seed in each.
+        seed = seed and initializer.get_config().get("seed")
+    return random.Random(f"{seed} {table_name}").getrandbits(23)
