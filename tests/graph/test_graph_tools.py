@@ -138,3 +138,7 @@ def test_predict_nodes_looks_nodes_up_and_names_a_layer_that_passes_no_messages(
     )
     with raises(TypeError, "passes no messages"):
         tso.predict_nodes([first, keras.layers.Dense(1)], None, graph, 2)
+    with raises(TypeError, "passes no messages"):
+        tso.predict_nodes(first.layers, None, graph, 2)
+    with raises(TypeError, "not be the model itself"):
+        tso.predict_nodes(first, None, graph, 2)

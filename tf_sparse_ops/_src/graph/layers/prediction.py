@@ -50,6 +50,7 @@ def predict_nodes(
     Returns:
         The last layer's output for every node, or a dict of those by type.
     """
+    _require_one_hop_each(layers)
     typed = TypedGraph(graph, "`predict_nodes`")
     batch_size = arguments.integer("batch_size", batch_size, 1)
     with tf.device("CPU:0"):
@@ -68,6 +69,23 @@ def predict_nodes(
     return result
 
 
+def _require_one_hop_each(layers: Sequence[keras.Layer]) -> None:
+    if isinstance(layers, keras.Layer):
+        raise TypeError("`layers` must list a model's convolutions, and not be the model itself")
+    for layer in layers:
+        if not (isinstance(layer, keras.Model | GraphLayer) or _takes_two(layer)):
+            raise TypeError(
+                f"'{layer.name}' passes no messages. Leave it out, or put it in a model with a "
+                "layer that does."
+            )
+
+
+def _takes_two(layer: keras.Layer) -> bool:
+    """Otherwise it takes `(x, block)` as one argument, as a functional model does."""
+    parameters = inspect.signature(layer.call).parameters.values()
+    return sum(each.default is each.empty for each in parameters) > 1
+
+
 def _gains_nothing_from_batches(layer: keras.Layer, typed: TypedGraph, batch_size: int) -> bool:
     """A batch with more edges than there are nodes reads most of them, and holds those edges too.
 
@@ -83,11 +101,7 @@ def _applied(
     layer: keras.Layer, typed: TypedGraph, rows: Mapping[str, Any], graphs: Mapping[str, Graph]
 ) -> dict[str, Any]:
     inputs = typed.as_given(rows), typed.as_given(graphs)
-    parameters = inspect.signature(layer.call).parameters.values()
-    takes_a_pair = sum(each.default is each.empty for each in parameters) == 1
-    if takes_a_pair and not isinstance(layer, keras.Model | GraphLayer):
-        raise TypeError(f"'{layer.name}' passes no messages. Put it in a model with one that does.")
-    return typed.by_type("a layer's output", layer(inputs) if takes_a_pair else layer(*inputs))
+    return typed.by_type("a layer's output", layer(*inputs) if _takes_two(layer) else layer(inputs))
 
 
 def _in_batches(
