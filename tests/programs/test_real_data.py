@@ -77,3 +77,17 @@ def test_residual_graphsage_nears_its_published_score_on_tolokers(shared):
 def test_a_graph_model_nears_the_score_of_a_hand_written_one(shared, example, data, least):
     _, (baseline, score) = run_example(example, shared / f"data/{data}.npz")
     assert score > least > baseline
+
+
+@pytest.mark.parametrize(
+    ("example", "data", "least"),
+    [("typed_nodes", "acm", 0.88), ("next_message", "college_msg", 0.9)],
+)
+def test_a_typed_or_timed_graph_model_reaches_its_goal(shared, example, data, least):
+    _, (_, tested) = run_example(example, shared / f"data/{data}.npz")
+    assert tested > least
+
+
+def test_a_graph_layer_beats_the_same_embeddings_alone_on_movielens(shared):
+    _, (alone, with_a_layer) = run_example("film_links", shared / "data/movielens_100k.npz")
+    assert with_a_layer > alone
