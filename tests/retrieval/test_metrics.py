@@ -43,5 +43,7 @@ def test_ids_that_could_not_be_compared_are_refused():
         tso.metrics.HitRate(1).update_state(np.ones(2), [[1], [2]])
     with pytest.raises(TypeError, match="`y_true` is string"):
         tso.metrics.HitRate(1).update_state(["1"], [[1]])
-    with invalid("`y_pred` must have shape [1, 3 or more]"):
+    with pytest.raises(ValueError, match="'hit_rate_at_3' needs 3 ranked ids, but got 2"):
         tso.metrics.HitRate(3).update_state([1], [[1, 2]])
+    with invalid("`y_pred` must have shape [2, 1 or more]"):
+        tso.metrics.HitRate(1).update_state([1, 2], [[1, 2]])

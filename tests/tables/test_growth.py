@@ -221,7 +221,7 @@ def test_under_one_of_keras_optimizers_the_id_that_does_not_fit_is_an_error(opti
     optimizer, layer = keras.optimizers.Adam(), dynamic(8, **options)
     model = model_of(layer, optimizers.Split(optimizer, optimizers.Adam()) if split else optimizer)
     with pytest.raises(
-        tf.errors.InvalidArgumentError, match=r"train it with one of `tso\.optimizers`"
+        tf.errors.InvalidArgumentError, match=r"Train it with one of `tso\.optimizers`"
     ):
         model.fit({"t": np.arange(12)}, np.ones(12), batch_size=4, shuffle=False, verbose=0)
     assert layer.vocabulary("t").tolist() == list(range(8))
