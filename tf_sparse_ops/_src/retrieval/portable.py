@@ -14,16 +14,12 @@ from tf_sparse_ops._src.stock.checks import (
 )
 from tf_sparse_ops._src.stock.segments import counts, numbers, replace
 from tf_sparse_ops._src.stock.surrogates import differentiated_as
-from tf_sparse_ops._src.tensors import Size, num_rows
+from tf_sparse_ops._src.tensors import num_rows, size_of
 
 
 def _checked_rows(queries: tf.Tensor, items: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     queries, items = (tf.ensure_shape(each, [None, None]) for each in (queries, items))
-    return queries, with_shape("items", items, [num_rows(items), _size(queries, 1)])
-
-
-def _size(tensor: tf.Tensor, axis: int) -> Size:
-    return tf.shape(tensor, tf.int64)[axis] if tensor.shape[axis] is None else tensor.shape[axis]
+    return queries, with_shape("items", items, [num_rows(items), size_of(queries, 1)])
 
 
 def softmax_loss(
@@ -98,9 +94,9 @@ def sequence_attention(
 ) -> tf.Tensor:
     query, value = (tf.ensure_shape(each, [None] * 3) for each in (query, value))
     static_shape = query.shape[:2].merge_with(value.shape[:2]).concatenate(value.shape[2:])
-    size, heads = num_rows(query), _size(query, 1)
-    key = with_shape("key", key, [size, heads, _size(query, 2)])
-    value = with_shape("value", value, [size, heads, _size(value, 2)])
+    size, heads = num_rows(query), size_of(query, 1)
+    key = with_shape("key", key, [size, heads, size_of(query, 2)])
+    value = with_shape("value", value, [size, heads, size_of(value, 2)])
     splits = tf.cast(as_list("row_splits", row_splits), tf.int64)
     with require(num_rows(splits) > 0, "`row_splits` must not be empty"):
         places, last = numbers(num_rows(splits)), num_rows(splits) - 1

@@ -20,10 +20,10 @@ from tf_sparse_ops._src.compat.layers import set_keras_mask
 from tf_sparse_ops._src.kernel_layer import serializable
 from tf_sparse_ops._src.tables import config as configs
 from tf_sparse_ops._src.tables.config import Feature, Table
-from tf_sparse_ops._src.tables.features import Results, lookup_features, placeholder_results
+from tf_sparse_ops._src.tables.features import Results, placeholder_results
 from tf_sparse_ops._src.tables.layers import inputs as reading
 from tf_sparse_ops._src.tables.layers.concat_order import ORDER_KEY, ConcatOrder
-from tf_sparse_ops._src.tables.layers.dynamic import with_rows
+from tf_sparse_ops._src.tables.layers.dynamic import look_up_here
 from tf_sparse_ops._src.tables.layers.exchange import look_up_on_workers
 from tf_sparse_ops._src.tables.layers.id_kinds import kind_of, unmatched_padding
 from tf_sparse_ops._src.tables.layers.masks import MaskOf
@@ -173,7 +173,7 @@ class EmbeddingCollection(TableLayer):
             results = placeholder_results(call, dtype)
         else:
             with self._state.kinds.meeting(labels):
-                look_up = look_up_on_workers if tables[read[0]].workers else _look_up_here
+                look_up = look_up_on_workers if tables[read[0]].workers else look_up_here
                 results = look_up(call, tables, read, training, dtype)
         return results.vectors[0] if self.concat else self._by_feature(given, results)
 
@@ -485,20 +485,6 @@ class EmbeddingCollection(TableLayer):
 
 def _scope_name(table_name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]", "_", table_name) or "table"
-
-
-def _look_up_here(
-    call: Features,
-    tables: Mapping[str, StoredTable],
-    read: Sequence[str],
-    training: bool | None,
-    dtype: tf.DType,
-) -> Results:
-    mapped = with_rows(call, tables, read, training)
-    # An update of an export adds rows before it adds their ids, so the rows must be read later.
-    found = [f.ids for f in mapped.features if tables[read[f.table]].served_map]
-    with tf.control_dependencies(found):
-        return lookup_features(mapped, [tables[name].rows.reader() for name in read], dtype)
 
 
 def _require_eager(method: str) -> None:

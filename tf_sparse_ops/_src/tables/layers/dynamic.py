@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tf_sparse_ops._src.compat.tracing import is_tape_recording
 from tf_sparse_ops._src.tables import id_map
-from tf_sparse_ops._src.tables.features import checks_of
+from tf_sparse_ops._src.tables.features import Results, checks_of, lookup_features
 from tf_sparse_ops._src.tables.specs import FeatureIds, Features, renumbered
 from tf_sparse_ops._src.tables.storage import admission
 from tf_sparse_ops._src.tables.storage.table import StoredTable
@@ -18,6 +18,20 @@ _NOT_TOLD_TO_TRAIN = (
     "which `fit` then sets. In a loop of your own, pass `training=True`. For gradients of a "
     "trained model, pass `training=False`."
 )
+
+
+def look_up_here(
+    call: Features,
+    tables: Mapping[str, StoredTable],
+    read: Sequence[str],
+    training: bool | None,
+    dtype: tf.DType,
+) -> Results:
+    mapped = with_rows(call, tables, read, training)
+    # An update of an export adds rows before it adds their ids, so the rows must be read later.
+    found = [f.ids for f in mapped.features if tables[read[f.table]].served_map]
+    with tf.control_dependencies(found):
+        return lookup_features(mapped, [tables[name].rows.reader() for name in read], dtype)
 
 
 def with_rows(
