@@ -19,6 +19,7 @@ from tf_sparse_ops._src.graph.send_ue_recv import send_ue_recv
 from tf_sparse_ops._src.graph.send_uv import send_uv
 from tf_sparse_ops._src.graph.splitting import split_edges
 from tf_sparse_ops._src.library import build_info
+from tf_sparse_ops._src.model import Model
 from tf_sparse_ops._src.optim.ftrl import sparse_apply_ftrl
 from tf_sparse_ops._src.ranking.functions import (
     RankAttentionDetails,
@@ -49,6 +50,7 @@ __all__ = [
     "Graph",
     "GraphModel",
     "HashedBagDetails",
+    "Model",
     "RankAttentionDetails",
     "Sample",
     "SendRecvDetails",

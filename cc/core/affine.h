@@ -20,6 +20,10 @@ struct AffineGradArgs {
   ConstMatrix grad;
   std::vector<Matrix> of_kernels;
   float* of_bias;
+  const float* relu_output = nullptr;  // With it, `grad` is that after the ReLU.
+  // The kernels of the inputs that need a gradient, and those gradients.
+  std::vector<ConstMatrix> kernels = {};
+  std::vector<Matrix> of_x = {};
 };
 
 }  // namespace tso

@@ -21,12 +21,16 @@ def _both(
 def _recommenders() -> Iterator[Case]:
     one_hot = partial(workloads.clicks, rows=np.geomspace(3, 2e6, 26).round().tolist(), longest=1)
     bags = partial(workloads.clicks, rows=[500_000] * 8, longest=40)
-    from_data, stock = {"feed": "data", "steps": 64}, {"stock_layers": True}
+    from_data = {"feed": "data", "steps": 64}
+    named, stock_model = from_data | {"named_inputs": True}, {"stock_model": True}
+    all_stock = named | stock_model | {"stock_layers": True}
     for name, make, options, goal in (
         ("26 one-hot tables", one_hot, {}, 2),
         ("26 one-hot tables, in fit", one_hot, from_data, 2),
         ("26 one-hot tables, in fit from arrays", one_hot, from_data | {"feed": "arrays"}, 2),
-        ("26 one-hot tables, in fit, stock layers", one_hot, from_data | stock, None),
+        ("26 one-hot tables, in fit, 26 inputs", one_hot, named, None),
+        ("26 one-hot tables, in fit, keras.Model", one_hot, from_data | stock_model, None),
+        ("26 one-hot tables, in fit, all stock", one_hot, all_stock, None),
         ("26 one-hot tables, dynamic ids", one_hot, {"ids": "dynamic"}, 1.5),
         ("8 tables of bags", bags, {}, 2.5),
         ("8 tables of bags, in fit", bags, from_data | {"steps": 32}, 2.5),

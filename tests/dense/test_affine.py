@@ -8,7 +8,7 @@ import tensorflow as tf
 import tf_sparse_ops as tso
 from tests.support import WIDTHS, assert_close, forms, normal
 from tf_sparse_ops._src import target
-from tf_sparse_ops._src.dense.native import affine
+from tf_sparse_ops._src.dense.native.affine import affine
 
 pytestmark = [
     pytest.mark.op,

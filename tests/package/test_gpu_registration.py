@@ -46,8 +46,10 @@ def test_every_op_but_those_of_input_pipelines_and_id_maps_has_a_gpu_kernel_for_
     assert set(our_kernels("CPU")) - set(on_gpu) == {
         f"Tso>{op}"
         for op in (
-            "Affine",  # A GPU has cuBLAS for these two.
+            "Affine",  # A GPU has cuBLAS for these four.
             "AffineGrad",
+            "KeyedAffine",
+            "KeyedAffineGrad",
             "MakeRankOffset",
             "FindIds",
             "AdmitIds",

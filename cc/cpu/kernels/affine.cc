@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "cc/cpu/kernels/affine.cc"
 #include "hwy/foreach_target.h"
 
-#include "cc/cpu/simd/panels-inl.h"
+#include "cc/cpu/kernels/dense-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tso::cpu::HWY_NAMESPACE {
@@ -57,83 +57,84 @@ HWY_INLINE void WritePanel(const AffineArgs& args, Strips<float> kernels, int64_
   });
 }
 
-// The gradients of the kernels, one under another, and under them that of the bias.
-class GradSums {
+// Takes a batch of rows at a time through the ReLU and all the products, in the first cache.
+class BatchGradients {
  public:
-  // The rows whose terms are summed in registers. They stay in the first cache meanwhile.
-  static constexpr int64_t kBatch = 48;
+  static constexpr int64_t kBatch = 8 * kPanelRows;
 
-  static int64_t Stride(const AffineGradArgs& args) {
-    return RoundUp(args.grad.cols, kLanes<float>);
-  }
+  // `sums` has the gradients of the kernels, one under another, and under them that of the bias.
+  BatchGradients(const AffineGradArgs& args, const std::vector<const float*>& transposed,
+                 float* before_relu, float* sums)
+      : args_(args), transposed_(transposed), before_relu_(before_relu), sums_(sums) {}
 
-  GradSums(const AffineGradArgs& args, float* sums)
-      : args_(args), sums_(sums), stride_(Stride(args)) {}
-
-  HWY_NOINLINE void Add(int64_t first_row, int64_t count) const {
-    const ConstMatrix grad = args_.grad;
+  void Add(int64_t first_row, int64_t count) const {
+    const int64_t units = args_.grad.cols;
+    const float* grad = args_.grad.Row<float>(first_row);
+    if (args_.relu_output) {
+      ThroughRelu(grad, args_.relu_output + first_row * units, count * units, before_relu_);
+      grad = before_relu_;
+    }
     float* sums = sums_;
     for (const ConstMatrix& x : args_.x) {
       const int64_t panels = CeilDiv(x.cols, kPanelRows);
-      const int64_t grad_part = CeilDiv(kBatch * grad.cols, Max<int64_t>(panels, 1));
       for (int64_t panel = 0; panel < panels; ++panel) {
         PrefetchPart(x, first_row + kBatch, kBatch, kBatch * kPanelRows, panel);
-        if (sums == sums_) PrefetchPart(grad, first_row + kBatch, kBatch, grad_part, panel);
-        ForEachTile<float, kStripVectors>(grad.cols, [&](auto strip) HWY_ATTR {
-          AddPanel(x, first_row, count, panel * kPanelRows, strip, sums);
-        });
+        if (sums == sums_) PrefetchGrad(first_row + kBatch, panels, panel);
+        const int64_t col = panel * kPanelRows;
+        Multiply<true>({x.Row<float>(first_row) + col, 1, x.cols}, {grad, units},
+                       {sums + col * units, units},
+                       {Min<int64_t>(kPanelRows, x.cols - col), count, units});
       }
-      sums += x.cols * stride_;
+      sums += x.cols * units;
     }
-    ForEachTile<float, 8>(grad.cols,
-                          [&](auto tile) HWY_ATTR { AddToBias(first_row, count, tile, sums); });
+    ForEachTile<float, 8>(units, [&](auto tile) HWY_ATTR { AddToBias(grad, count, tile, sums); });
+    for (size_t i = 0; i < args_.of_x.size(); ++i) {
+      const Matrix& of_x = args_.of_x[i];
+      Multiply<false>({grad, units, 1}, {transposed_[i], of_x.cols},
+                      {of_x.Row<float>(first_row), of_x.cols}, {count, units, of_x.cols});
+    }
   }
 
  private:
-  template <class Tile>
-  HWY_INLINE void AddPanel(ConstMatrix x, int64_t first_row, int64_t count, int64_t first_col,
-                           Tile strip, float* to) const {
-    const Tag<float> d;
-    const int64_t units = args_.grad.cols, cols = Min<int64_t>(kPanelRows, x.cols - first_col);
-    const float *left = x.Row<float>(first_row) + first_col,
-                *grad = args_.grad.Row<float>(first_row);
-    PanelSums<float, Tile> sums;
-    const auto right = [&](int64_t k, int v) HWY_ATTR {
-      return LoadWide(grad + k * units + strip.Col(v), strip.count);
-    };
-    if (cols == kPanelRows) {
-      sums.AddProduct(count, [&](int col, int64_t k) { return left[k * x.cols + col]; }, right);
-    } else {
-      sums.AddProduct(
-          count, [&](int col, int64_t k) { return left[k * x.cols + Min<int64_t>(col, cols - 1)]; },
-          right);
-    }
-    to += first_col * stride_;
-    sums.ForEach([&, stride = stride_](int col, int v, Vec<float> sum) HWY_ATTR {
-      float* cell = to + col * stride + strip.Col(v);
-      if (col < cols) hn::Store(hn::Load(d, cell) + sum, d, cell);
-    });
+  HWY_INLINE void PrefetchGrad(int64_t first_row, int64_t parts, int64_t part) const {
+    ConstMatrix rows = args_.grad;
+    const int64_t part_size = CeilDiv(kBatch * rows.cols, parts);
+    PrefetchPart(rows, first_row, kBatch, part_size, part);
+    rows.data = args_.relu_output;
+    if (rows.data) PrefetchPart(rows, first_row, kBatch, part_size, part);
   }
 
   template <class Tile>
-  HWY_INLINE void AddToBias(int64_t first_row, int64_t count, Tile tile, float* to) const {
-    const Tag<float> d;
+  HWY_INLINE void AddToBias(const float* grad, int64_t count, Tile tile, float* to) const {
     Vec<float> sums[Tile::kVectors];
-    for (Vec<float>& sum : sums) sum = hn::Zero(d);
-    for (int64_t row = first_row; row < first_row + count; ++row) {
+    for (Vec<float>& sum : sums) sum = hn::Zero(Tag<float>());
+    for (int64_t row = 0; row < count; ++row) {
       for (int v = 0; v < Tile::kVectors; ++v) {
-        sums[v] += LoadWide(args_.grad.Row<float>(row) + tile.Col(v), tile.count);
+        sums[v] += LoadWide(grad + row * args_.grad.cols + tile.Col(v), tile.count);
       }
     }
     for (int v = 0; v < Tile::kVectors; ++v) {
-      hn::Store(hn::Load(d, to + tile.Col(v)) + sums[v], d, to + tile.Col(v));
+      float* cell = to + tile.Col(v);
+      StoreNarrow(LoadWide(cell, tile.count) + sums[v], cell, tile.count);
     }
   }
 
   const AffineGradArgs& args_;
-  float* sums_;
-  int64_t stride_;
+  const std::vector<const float*>& transposed_;
+  float *before_relu_, *sums_;
 };
+
+const float* Transposed(Device& device, ConstMatrix kernel) {
+  float* transposed = device.scratch().Allocate<float>(kernel.size());
+  for (int64_t first = 0; first < kernel.rows; first += 16) {  // A cache line of each new row.
+    for (int64_t col = 0; col < kernel.cols; ++col) {
+      for (int64_t row = first; row < Min(first + 16, kernel.rows); ++row) {
+        transposed[col * kernel.rows + row] = kernel.Row<float>(row)[col];
+      }
+    }
+  }
+  return transposed;
+}
 
 }  // namespace
 
@@ -162,34 +163,29 @@ void Affine(Device& device, const AffineArgs& args) {
 
 // Each slab of rows has sums of its own, which are then added in order.
 void AffineGrad(Device& device, const AffineGradArgs& args) {
-  constexpr int64_t kMaxSlabs = 64, kMinBatches = 5, kBatch = GradSums::kBatch;
-  const int64_t rows = args.grad.rows, units = args.grad.cols, stride = GradSums::Stride(args);
-  if (units == 0) return;
-  const int64_t depth = TotalWidth(args.x), size = (depth + 1) * stride;
-  const int64_t batches = CeilDiv(rows, kBatch);
+  constexpr int64_t kMaxSlabs = 64, kMinBatches = 5, kBatch = BatchGradients::kBatch;
+  const int64_t rows = args.grad.rows, units = args.grad.cols;
+  const int64_t size = (TotalWidth(args.x) + 1) * units, batches = CeilDiv(rows, kBatch);
   int64_t slabs = 1;  // A power of two, which the usual numbers of threads share evenly.
   while (2 * slabs <= Min(batches / kMinBatches, kMaxSlabs)) slabs *= 2;
+  std::vector<const float*> transposed;
+  for (const ConstMatrix& kernel : args.kernels) transposed.push_back(Transposed(device, kernel));
+  const PerWorker<float> before_relu = device.AllocatePerWorker<float>(kBatch * units);
   float* sums = device.scratch().Allocate<float>(slabs * size);
-  device.RunTasks(slabs, [&](int, int64_t slab) HWY_ATTR {
+  device.RunTasks(slabs, [&](int worker, int64_t slab) HWY_ATTR {
     std::fill_n(sums + slab * size, size, 0);
-    const GradSums own(args, sums + slab * size);
+    const BatchGradients own(args, transposed, before_relu[worker], sums + slab * size);
     const int64_t end = PartBegin(batches, slabs, slab + 1) * kBatch;
     for (int64_t row = PartBegin(batches, slabs, slab) * kBatch; row < end; row += kBatch) {
       own.Add(row, Min(kBatch, rows - row));
     }
   });
-  device.ForEachRange(depth + 1, slabs * stride / 4.0,
-                      [&](int, int64_t begin, int64_t end) HWY_ATTR {
-                        for (int64_t slab = 1; slab < slabs; ++slab) {
-                          AddRow(sums + slab * size + begin * stride, sums + begin * stride,
-                                 (end - begin) * stride);
-                        }
-                      });
+  AddSlabs(device, sums, slabs, size);
   for (const Matrix& out : args.of_kernels) {
-    for (int64_t k = 0; k < out.rows; ++k, sums += stride)
-      ConvertRow(sums, out.Row<float>(k), units);
+    std::copy_n(sums, out.size(), out.Row<float>(0));
+    sums += out.size();
   }
-  ConvertRow(sums, args.of_bias, units);
+  std::copy_n(sums, units, args.of_bias);
 }
 
 }  // namespace tso::cpu::HWY_NAMESPACE

@@ -28,8 +28,10 @@ def _any_length(batch: Any) -> Any:
     return tf.nest.map_structure(spec, batch)
 
 
-def compiled(inputs: Any, hidden: keras.KerasTensor, tables: Any = None) -> keras.Model:
-    model = keras.Model(inputs, keras.layers.Dense(1)(hidden))
+def compiled(
+    inputs: Any, hidden: keras.KerasTensor, tables: Any = None, kind: type[keras.Model] = tso.Model
+) -> keras.Model:
+    model = kind(inputs, keras.layers.Dense(1)(hidden))
     for weight in model.trainable_weights:
         if weight.name != "embeddings":
             weight.assign(workloads.initial(*weight.shape))
@@ -117,15 +119,17 @@ def recommender_and_batches(
     labels: Array,
     dim: int,
     ids: str = "index",
+    named_inputs: bool = False,
+    stock_model: bool = False,
     stock_layers: bool = False,
 ) -> tuple[keras.Model, list[Any]]:
-    """`stock_layers` takes an input for each feature, and Keras's `Concatenate` and `Dense`."""
+    """The last three take an input for each feature, `keras.Model`, and Keras's dense layers."""
     given: list[Any] = _features(values, lengths)
     tables = {
         name: tso.Table(size, dim, ids=ids, initializer="zeros")
         for name, size in zip(given[0], rows.tolist(), strict=True)
     }
-    if lengths.max() == 1 and not stock_layers:
+    if lengths.max() == 1 and not named_inputs:
         given = [tf.stack(list(each.values()), axis=1) for each in given]
     features = zip(given, map(tf.constant, numbers), strict=True)
     batches = list(zip(features, map(tf.constant, labels), strict=True))
@@ -136,7 +140,7 @@ def recommender_and_batches(
     else:
         hidden = tso.layers.ConcatDense(WIDTH, "relu")(parts)
     optimizer = tso.optimizers.RowwiseAdagrad(TABLE_RATE, 0.0, EPSILON)
-    return compiled(inputs, hidden, optimizer), batches
+    return compiled(inputs, hidden, optimizer, keras.Model if stock_model else tso.Model), batches
 
 
 def recommender(feed: str | None = None, steps: int = 1, **arguments: Any) -> Ways:

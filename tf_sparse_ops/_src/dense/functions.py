@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tf_sparse_ops._src import fast_paths, target
-from tf_sparse_ops._src.dense import native
+from tf_sparse_ops._src.dense.native import affine as native
+from tf_sparse_ops._src.dense.native import keyed
 from tf_sparse_ops._src.tensors import widen
 
 # Larger kernels leave the cache, and need the blocking that TensorFlow's product has.
@@ -27,13 +28,25 @@ def affine(
 
 def suits_kernel(x: Sequence[tf.Tensor], kernels: Sequence[tf.Tensor]) -> bool:
     """Whether `affine` would run our own op."""
+    return (
+        _are_for_our_ops(x)
+        and all(each.shape.is_fully_defined() for each in kernels)
+        and [each.shape[1] for each in x] == [each.shape[0] for each in kernels]
+        and sum(each.shape.num_elements() for each in kernels) <= _MAX_KERNEL_SIZE
+    )
+
+
+def worthwhile_keys(x: Sequence[tf.Tensor]) -> list[keyed.Key]:
+    """The keys for `keyed_affine`, if they cover half of the columns. It takes any kernel."""
+    keys = keyed.keys_of(x) if _are_for_our_ops(x) and fast_paths.is_on("distinct_products") else []
+    return keys if 2 * sum(key.width for key in keys) >= sum(each.shape[1] for each in x) else []
+
+
+def _are_for_our_ops(x: Sequence[tf.Tensor]) -> bool:
     now = target.current()
     return (
         all(isinstance(each, tf.Tensor) for each in x)
         and all(each.dtype == tf.float32 and each.shape.rank == 2 for each in x)
-        and all(each.shape.is_fully_defined() for each in kernels)
-        and [each.shape[1] for each in x] == [each.shape[0] for each in kernels]
-        and sum(each.shape.num_elements() for each in kernels) <= _MAX_KERNEL_SIZE
         and now.has_kernels
         and now.stays_on_cpus
         and fast_paths.is_on("dense_kernel")

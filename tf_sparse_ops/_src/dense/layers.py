@@ -8,7 +8,8 @@ from typing import Any, Unpack
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src.dense.functions import affine, suits_kernel
+from tf_sparse_ops._src.dense.functions import affine, suits_kernel, worthwhile_keys
+from tf_sparse_ops._src.dense.native.keyed import keyed_affine
 from tf_sparse_ops._src.kernel_layer import KernelLayer, serializable
 from tf_sparse_ops._src.types import Activation, DenseOptions, Shape
 
@@ -59,11 +60,14 @@ class ConcatDense(KernelLayer, keras.layers.Dense):
             return self.quantized_call(inputs, training=training)
         parts, kernel = self._checked(inputs), tf.convert_to_tensor(self.kernel)
         kernels = tf.split(kernel, list(self._widths)) if len(parts) > 1 else [kernel]
-        if not suits_kernel(parts, kernels):
-            return super().call(keras.ops.concatenate(parts, axis=1))
         is_relu = self.activation is keras.activations.relu
         bias = None if self.bias is None else tf.convert_to_tensor(self.bias)
-        output = affine(parts, kernels, bias, is_relu)
+        if keys := worthwhile_keys(parts):
+            output = keyed_affine(parts, keys, kernel, bias, is_relu)
+        elif suits_kernel(parts, kernels):
+            output = affine(parts, kernels, bias, is_relu)
+        else:
+            return super().call(keras.ops.concatenate(parts, axis=1))
         return output if is_relu else self.activation(output)
 
     def quantized_call(self, inputs: tf.Tensor | Sequence[tf.Tensor], **kwargs: Any) -> tf.Tensor:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
-
-import keras
-import tensorflow as tf
+from collections.abc import Mapping
+from typing import Any
 
 from tf_sparse_ops._src.graph.edges import is_graph
 from tf_sparse_ops._src.kernel_layer import serializable
-
-Tensors: TypeAlias = "keras.KerasTensor | tf.Tensor | Sequence[Tensors] | Mapping[str, Tensors]"
+from tf_sparse_ops._src.model import Model, Tensors
 
 
 @serializable
-class GraphModel(keras.Model):
-    """A functional `keras.Model` that refuses too many or too few blocks, and a missing key.
+class GraphModel(Model):
+    """A `tso.Model` that refuses too many or too few blocks, and a missing key.
 
     Keras only warns of those, and matches the inputs by their order. Given a block too many, a
     model then returns the rows of other nodes than the seeds.
@@ -40,12 +36,6 @@ class GraphModel(keras.Model):
     Returns:
         The model's outputs.
     """
-
-    # Keras saves a model's layers only if its constructor has just these names.
-    def __init__(
-        self, inputs: Tensors, outputs: Tensors, name: str | None = None, **kwargs: bool
-    ) -> None:
-        super().__init__(inputs, outputs, name=name, **kwargs)
 
     def call(
         self, inputs: Tensors, training: bool | None = None, mask: Tensors | None = None

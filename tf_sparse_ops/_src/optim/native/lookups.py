@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_sparse_ops._src import fast_paths
+from tf_sparse_ops._src.dense.native.keyed import FeatureGrad, summed_by_id
 from tf_sparse_ops._src.gradients import Gradient
 from tf_sparse_ops._src.row_pieces import shard_spans
 
@@ -66,4 +67,14 @@ def _arguments_of(op: tf.Operation) -> dict[str, Any]:
         name: list(itertools.islice(given, n)) for name, n in zip(_INPUTS, counts, strict=True)
     }
     names = (attr.name for attr in op.op_def.attr if attr.name not in _INFERRED)
-    return inputs | {name: op.get_attr(name) for name in names}
+    return inputs | {name: op.get_attr(name) for name in names} | _with_sums(op, inputs)
+
+
+def _with_sums(op: tf.Operation, inputs: dict[str, list[tf.Tensor]]) -> dict[str, Any]:
+    """The arguments that change where a dense layer has summed the gradients of each id already."""
+    summed = [summed_by_id(op, place) for place in range(len(inputs["grads"]))]
+    if not any(summed):
+        return {}
+    given = map(FeatureGrad, inputs["ids"], inputs["grads"])
+    features = [f for sums, own in zip(summed, given, strict=True) for f in sums or [own]]
+    return {"ids": [f.ids for f in features], "grads": [f.grad for f in features], "concat": False}

@@ -1,0 +1,1 @@
+"""The raw ops of the dense layers, and their gradients."""
