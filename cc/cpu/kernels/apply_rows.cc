@@ -24,14 +24,17 @@ auto Stepper(const RowUpdate* updates, const RowSteps::Place* places, int64_t co
   constexpr int kPrefetchRuns = 16;
   return [=](int64_t run, Accum<T>* grad) HWY_ATTR {
     const RowSteps::Place ahead = places[std::min(run + kPrefetchRuns, count - 1)];
-    PrefetchState<T, Rule>(updates[ahead.update], ahead.row);
+    const Matrix& later = updates[ahead.update].var;
+    PrefetchRow(later.Row<T>(ahead.row), std::min<int64_t>(later.cols, 64));
+    PrefetchSlots<T, Rule>(updates[ahead.update], ahead.row);
 
     const RowUpdate& update = updates[places[run].update];
     const int64_t row = places[run].row, width = update.var.cols;
     if (width == 0) return;
     if (update.skip_zero_rows && IsZero(grad, width)) return;
     if constexpr (Rule::kHasRowState) {
-      StepRow<T>(update, rule.ForRow(MeanSquare(grad, width), update.RowState(row)), row, grad);
+      const Accum<T> mean_square = SumOfSquares(grad, width) / width;
+      StepRow<T>(update, rule.ForRow(mean_square, update.RowState(row)), row, grad);
     } else {
       StepRow<T>(update, rule, row, grad);
     }

@@ -21,6 +21,10 @@ void SumAndScale(Device& device, const Gather& scaled, const engine::NodeScale<f
   const auto finish = [=](int64_t node, float* sums) HWY_ATTR {
     const Tag<float> d;
     const engine::NodeScale<float> factors = nodes[node];
+    // Among so many random rows, the hardware loses track of those that come in order.
+    const int64_t later = Min(node + 4, out.rows - 1), width = Min<int64_t>(out.cols, 128);
+    PrefetchTile(own.Row<float>(later), width);
+    PrefetchTile(out.Row<float>(later), width);
     ForEachVector<float>(out.cols, [&](int64_t col, auto count) HWY_ATTR {
       Vec<float> sum = hn::Load(d, sums + col);
       if (factors.extra_loops != 0) {
@@ -30,6 +34,26 @@ void SumAndScale(Device& device, const Gather& scaled, const engine::NodeScale<f
     });
   };
   ReduceRows<float, SumReducer>(device, scaled, ReadRow<float>{own.Row<float>(0)}, finish);
+}
+
+const uint32_t* CountLoops(Device& device, const InEdges& edges) {
+  const Runs runs = edges.runs;
+  const uint32_t* senders = edges.senders;
+  uint32_t* loops = device.scratch().Allocate<uint32_t>(runs.count);
+  const int64_t parts = device.TasksFor(runs.max_entries / 2.0 + 16.0 * runs.count);
+  device.RunTasks(parts, [=](int, int64_t part) HWY_ATTR {
+    const hn::ScalableTag<uint32_t> d;
+    const int64_t lanes = hn::Lanes(d), last = FirstRunOfPart(runs, parts, part + 1);
+    for (int64_t node = FirstRunOfPart(runs, parts, part); node < last; ++node) {
+      const auto own = hn::Set(d, node);
+      int64_t e = runs.starts[node], end = runs.starts[node + 1], count = 0;
+      for (; e + lanes <= end; e += lanes)
+        count += hn::CountTrue(d, hn::LoadU(d, senders + e) == own);
+      const auto is_loop = LoadLanes(d, senders + e, end - e) == own;
+      loops[node] = count + hn::CountTrue(d, hn::And(is_loop, hn::FirstN(d, end - e)));
+    }
+  });
+  return loops;
 }
 
 }  // namespace tso::cpu::HWY_NAMESPACE
@@ -44,10 +68,7 @@ void SumAndScale(Device& device, const Gather& scaled, const engine::NodeScale<f
 }
 
 const uint32_t* CountLoops(Device& device, const InEdges& edges) {
-  const uint32_t *starts = edges.runs.starts, *senders = edges.senders;
-  return engine::Tabulate<uint32_t>(device, edges.runs.count, [=](int64_t node) {
-    return std::count(senders + starts[node], senders + starts[node + 1], uint32_t(node));
-  });
+  return TSO_DISPATCH(CountLoops)(device, edges);
 }
 
 const Implement<PropagateArgs> kPropagate(engine::Run);

@@ -107,7 +107,7 @@ class RowFold {
 
   RowFold(const Gather& gather, Read read)
       : rows_(gather.rows),
-        last_entry_(int64_t{gather.runs.starts[gather.runs.count]} - 1),
+        num_entries_(gather.runs.starts[gather.runs.count]),
         width_(gather.table.cols),
         read_(read) {}
 
@@ -135,19 +135,23 @@ class RowFold {
     const Tag<T> d;
     Vec<T> totals[Tile::kVectors];
     for (Vec<T>& total : totals) total = hn::Set(d, Reducer::template Identity<A>());
+    // Only the last runs have no later entries to fetch. The loop is too tight to test for that.
+    const int64_t distance = Min<int64_t>(kPrefetchEntries, num_entries_ - end);
+    const uint32_t *const rows = rows_, *const later_rows = rows_ + distance;
+    const int64_t width = width_;
+    const Read read = read_;
     for (int64_t e = begin; e < end; ++e) {
-      const int64_t ahead = std::min(e + kPrefetchEntries, last_entry_);
-      read_.Prefetch(ahead, rows_[ahead] * width_, tile.first, Tile::kVectors * kLanes<T>);
-      const int64_t offset = rows_[e] * width_;
+      read.Prefetch(e + distance, later_rows[e] * width, tile.first, Tile::kVectors * kLanes<T>);
+      const int64_t offset = rows[e] * width;
       for (int v = 0; v < Tile::kVectors; ++v) {
-        totals[v] = Combine(Reducer{}, totals[v], read_(run, e, offset, tile.Col(v), tile.count));
+        totals[v] = Combine(Reducer{}, totals[v], read(run, e, offset, tile.Col(v), tile.count));
       }
     }
     for (int v = 0; v < Tile::kVectors; ++v) hn::StoreU(totals[v], d, state + tile.Col(v));
   }
 
   const uint32_t* rows_;
-  int64_t last_entry_;
+  int64_t num_entries_;
   int64_t width_;
   Read read_;
 };
@@ -184,6 +188,7 @@ void ReduceAndStore(Device& device, const Gather& gather, Read read, bool mean, 
   const Runs runs = gather.runs;
   ReduceRows<T, Reducer>(device, gather, read, [=](int64_t run, Accum<T>* state) HWY_ATTR {
     const int64_t length = runs.Length(run);
+    PrefetchTile(out.Row<T>(Min(run + 4, runs.count - 1)), Min<int64_t>(out.cols, 128));
     StoreQuotient(state, mean ? length : length > 0, out.Row<T>(run), out.cols);
   });
 }

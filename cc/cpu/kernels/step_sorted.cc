@@ -18,7 +18,7 @@ namespace {
 class RowSums {
  public:
   RowSums(const RowUpdate& update, const SortedTerms& sorted, uint32_t* starts)
-      : sorted_(sorted), starts_(starts), width_(update.var.cols) {
+      : sorted_(sorted), starts_(starts), var_(update.var.Row<float>(0)), width_(update.var.cols) {
     int64_t count = 1;
     starts[0] = 0;
     for (int64_t e = 1; e < sorted.count; ++e) {
@@ -34,11 +34,16 @@ class RowSums {
     return sorted_.terms[starts_[run]].row - sorted_.first_row;
   }
 
+  // Summing works in the cache, so it also fetches the rows that a later batch will step.
   HWY_NOINLINE void Write(int64_t first, int64_t last, float* sums) const {
     const RowSums local = *this;  // No store can alias a copy.
     ForEachTile<float, 8>(width_, [&](auto tile) HWY_ATTR {
       float* sum = sums;
       for (int64_t run = first; run < last; ++run, sum += local.stride()) {
+        const float* later =
+            local.var_ + local.Row(Min(run + kMaxBatchRows, local.count_ - 1)) * local.width_;
+        PrefetchRow(later + tile.first,
+                    Min(tile.kVectors * kLanes<float>, local.width_ - tile.first));
         local.WriteTile(local.starts_[run], local.starts_[run + 1], tile, sum);
       }
     });
@@ -63,18 +68,21 @@ class RowSums {
   template <class Tile>
   HWY_INLINE void SumTile(int64_t begin, int64_t end, Tile tile, Vec<float>* totals) const {
     constexpr int64_t kTermsAhead = 16;
+    const float* grads = sorted_.grads + tile.first;
     for (int v = 0; v < Tile::kVectors; ++v) totals[v] = hn::Zero(Tag<float>());
     for (int64_t e = begin; e < end; ++e) {
       const Term later = sorted_.terms[Min(e + kTermsAhead, sorted_.count - 1)];
-      PrefetchTile(sorted_.grads + later.offset + tile.first, Tile::kVectors * kLanes<float>);
-      const float* grad = sorted_.grads + sorted_.terms[e].offset;
-      for (int v = 0; v < Tile::kVectors; ++v)
-        totals[v] += LoadWide(grad + tile.Col(v), tile.count);
+      PrefetchTile(grads + later.offset, Tile::kVectors * kLanes<float>);
+      const float* grad = grads + sorted_.terms[e].offset;
+      for (int v = 0; v < Tile::kVectors; ++v) {
+        totals[v] += LoadWide(grad + v * kLanes<float>, tile.count);
+      }
     }
   }
 
   SortedTerms sorted_;
   const uint32_t* starts_;
+  const float* var_;
   int64_t width_, count_;
 };
 
@@ -82,28 +90,32 @@ template <class Rule>
 HWY_NOINLINE void StepAll(const RowUpdate update, const Rule rule, const RowSums rows,
                           float* sums) {
   const int64_t width = update.var.cols, stride = rows.stride();
-  // A core drops prefetches beyond the two dozen lines that it can wait for at once.
-  const int64_t batch = std::clamp<int64_t>(256 / (width * (1 + Rule::kSlots)), 2, kMaxBatchRows);
+  // The sums of a batch stay in the first cache.
+  const int64_t batch = std::clamp<int64_t>(1024 / width, 2, kMaxBatchRows);
   for (int64_t first = 0; first < rows.count(); first += batch) {
     const int64_t count = Min(batch, rows.count() - first);
     rows.Write(first, first + count, sums);
-    bool is_skipped[kMaxBatchRows];
+    [[maybe_unused]] float squares[kMaxBatchRows] = {}, states[kMaxBatchRows] = {};
     [[maybe_unused]] SgdRule<float> rule_of_row[kMaxBatchRows];
-    for (int64_t k = 0; k < count; ++k) {
-      is_skipped[k] = update.skip_zero_rows && IsZero(sums + k * stride, width);
-      if constexpr (Rule::kHasRowState) {
-        if (is_skipped[k]) continue;
-        float& state = update.RowState(rows.Row(first + k));
-        rule_of_row[k] = rule.ForRow(MeanSquare(sums + k * stride, width), state);
+    if constexpr (Rule::kHasRowState) {
+      for (int64_t k = 0; k < count; ++k) {
+        squares[k] = SumOfSquares(sums + k * stride, width);
+        states[k] = update.RowState(rows.Row(first + k));
       }
+      // The compiler takes the roots and quotients of the whole batch in vectors.
+#pragma GCC unroll 1
+      for (int k = 0; k < kMaxBatchRows; ++k)
+        rule_of_row[k] = rule.ForRow(squares[k] / width, states[k]);
     }
     for (int64_t k = 0; k < count; ++k) {
-      PrefetchState<float, Rule>(update, rows.Row(Min(first + k + 2 * batch, rows.count() - 1)));
-      if (is_skipped[k]) continue;
+      PrefetchSlots<float, Rule>(update, rows.Row(Min(first + k + 2 * batch, rows.count() - 1)));
+      if (update.skip_zero_rows && IsZero(sums + k * stride, width)) continue;
+      const int64_t row = rows.Row(first + k);
       if constexpr (Rule::kHasRowState) {
-        StepRow<float>(update, rule_of_row[k], rows.Row(first + k), sums + k * stride);
+        update.RowState(row) = states[k];
+        StepRow<float>(update, rule_of_row[k], row, sums + k * stride);
       } else {
-        StepRow<float>(update, rule, rows.Row(first + k), sums + k * stride);
+        StepRow<float>(update, rule, row, sums + k * stride);
       }
     }
   }

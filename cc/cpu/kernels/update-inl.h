@@ -37,14 +37,14 @@ HWY_INLINE bool IsZero(const A* grad, int64_t width) {
 }
 
 template <class A>
-HWY_INLINE A MeanSquare(const A* grad, int64_t width) {
+HWY_INLINE A SumOfSquares(const A* grad, int64_t width) {
   const Tag<A> d;
   Vec<A> squares = hn::Zero(d);
   for (int64_t col = 0; col < width; col += kLanes<A>) {
     const Vec<A> values = hn::Load(d, grad + col);
     squares += values * values;
   }
-  return hn::ReduceSum(d, squares) / width;
+  return hn::ReduceSum(d, squares);
 }
 
 // A half type's new values replace `grad`, to be rounded together.
@@ -87,9 +87,8 @@ HWY_INLINE void StepRow(const RowUpdate& update, const Rule rule, int64_t row, A
 }
 
 template <class T, class Rule>
-HWY_INLINE void PrefetchState(const RowUpdate& update, int64_t row) {
+HWY_INLINE void PrefetchSlots(const RowUpdate& update, int64_t row) {
   const int64_t width = std::min<int64_t>(update.var.cols, 64);
-  PrefetchRow(update.var.Row<T>(row), width);
   for (int s = 0; s < Rule::kSlots; ++s) PrefetchRow(update.SlotRow<Accum<T>>(s, row), width);
   if constexpr (Rule::kHasRowState) hwy::Prefetch(&update.RowState(row));
 }
