@@ -46,6 +46,20 @@ void DotIds(Device& device, const BagDotsArgs& args, const PoolRows& pool, const
              [&](auto element) { DotIdsOf<decltype(element)>(device, args, pool, bag_of); });
 }
 
+void HashIds(Device& device, BagIds ids, PoolLayout layout, int64_t first, int64_t count,
+             uint32_t* all_slots) {
+  const int64_t blocks = layout.BlocksPerId();
+  const auto buffers = device.AllocatePerWorker<uint32_t>(SlotWindow::BufferSize(layout));
+  device.ForEachRange(count, 8 + 2 * blocks, [&](int worker, int64_t begin, int64_t end) HWY_ATTR {
+    std::fill(all_slots + begin * blocks, all_slots + end * blocks, layout.hash.rows());
+    ForEachId(SlotWindow(ids, layout, buffers[worker]), first + begin, first + end,
+              [=](int64_t i, const uint32_t* slots) HWY_ATTR {
+                uint32_t* own = all_slots + (i - first) * blocks;
+                for (int64_t j = 0; j < blocks; ++j) own[j] = slots[j * SlotWindow::kStride];
+              });
+  });
+}
+
 }  // namespace tso::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -54,6 +68,15 @@ namespace tso::cpu {
 
 void DotIds(Device& device, const BagDotsArgs& args, const PoolRows& pool, const uint32_t* bag_of) {
   TSO_DISPATCH(DotIds)(device, args, pool, bag_of);
+}
+
+// In place of the engine's, which mixes an id again for each of its blocks.
+Indices BlockSlots(Device& device, BagIds ids, PoolLayout layout, int64_t first, int64_t count) {
+  if (layout.hash.kind() != HashKind::kMix) return engine::BlockSlots(device, ids, layout, first, count);
+  const int64_t size = count * layout.BlocksPerId();
+  uint32_t* slots = device.scratch().Allocate<uint32_t>(size);
+  TSO_DISPATCH(HashIds)(device, ids, layout, first, count, slots);
+  return IndicesOf(slots, size);
 }
 
 // In pool_scatter.cc.
