@@ -21,7 +21,8 @@ struct AffineGradArgs {
   std::vector<Matrix> of_kernels;
   float* of_bias;
   const float* relu_output = nullptr;  // With it, `grad` is that after the ReLU.
-  // The kernels of the inputs that need a gradient, and those gradients.
+  // The kernels of the inputs that need a gradient, and those gradients. With `relu_output`, one
+  // of them may take the place of `grad`.
   std::vector<ConstMatrix> kernels = {};
   std::vector<Matrix> of_x = {};
 };

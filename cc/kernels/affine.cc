@@ -56,7 +56,12 @@ class AffineGrad : public Kernel {
       const int64_t width = CheckRank("kernel", kernel, 2).dim_size(0);
       args.kernels.push_back(RowsOf(CheckShape("kernel", kernel, ShapeOf({width, units}))));
       const int output = args.x.size() + args.kernels.size();
-      args.of_x.push_back(RowsOf(call.Output(output, ShapeOf({args.grad.rows, width}))));
+      const TensorShape of_x = ShapeOf({args.grad.rows, width});
+      Tensor* reused;
+      const bool is_in_place =
+          args.relu_output &&
+          call.context()->forward_input_to_output_with_shape(args.x.size(), output, of_x, &reused);
+      args.of_x.push_back(RowsOf(is_in_place ? *reused : call.Output(output, of_x)));
     }
     for (size_t i = 0; i < args.x.size(); ++i) {
       args.of_kernels.push_back(RowsOf(call.Output(i, ShapeOf({args.x[i].cols, units}))));

@@ -74,7 +74,10 @@ def recommender(
     stepped = np.concatenate([np.unique(each) for each in workloads.ids_of_batches(keys, lengths)])
     bags = np.repeat(np.tile(np.arange(examples), batches * features), lengths.ravel())
     gathering = sum(machine.seconds_to_gather(ids, 4 * dim) for ids in (keys, bags, stepped))
-    products = examples * WIDTH * (3 * features * dim + 2 * NUMBERS)
+    of_vectors = 3 * examples * features * dim
+    if lengths.max() == 1:  # Distinct vectors are multiplied, and each example adds its own.
+        of_vectors = 3 * len(stepped) / batches * dim + 2 * examples * features
+    products = WIDTH * (of_vectors + 2 * examples * NUMBERS)
     return machine.floor(products, gathering / batches, 2 * values.nbytes / batches)
 
 

@@ -72,7 +72,8 @@ void DotIds(Device& device, const BagDotsArgs& args, const PoolRows& pool, const
 
 // In place of the engine's, which mixes an id again for each of its blocks.
 Indices BlockSlots(Device& device, BagIds ids, PoolLayout layout, int64_t first, int64_t count) {
-  if (layout.hash.kind() != HashKind::kMix) return engine::BlockSlots(device, ids, layout, first, count);
+  if (layout.hash.kind() != HashKind::kMix)
+    return engine::BlockSlots(device, ids, layout, first, count);
   const int64_t size = count * layout.BlocksPerId();
   uint32_t* slots = device.scratch().Allocate<uint32_t>(size);
   TSO_DISPATCH(HashIds)(device, ids, layout, first, count, slots);

@@ -18,10 +18,14 @@ class IdIndex {
         hash_(map.SlotOfId()) {}
 
   uint32_t HomeOf(int64_t id) const { return hash_(id, 0); }
-  void PrefetchSlot(int64_t slot) const { __builtin_prefetch(slots_ + slot); }
+
+  // GCC drops the call of a function that only prefetches, unless it must inline it.
+  [[gnu::always_inline]] void PrefetchSlot(int64_t slot) const {
+    __builtin_prefetch(slots_ + slot);
+  }
 
   // Those that a search from this slot most likely reads.
-  void PrefetchOwners(int64_t slot) const {
+  [[gnu::always_inline]] void PrefetchOwners(int64_t slot) const {
     __builtin_prefetch(owners_ + Min<int64_t>(RowIn(slot), rows_));
     __builtin_prefetch(owners_ + Min<int64_t>(RowIn(After(slot)), rows_));
   }

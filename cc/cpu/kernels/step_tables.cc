@@ -138,7 +138,7 @@ class TermList {
 
   // In a concatenation, one feature's gradients lie too far apart for the hardware to foresee.
   static constexpr int64_t kExamplesAhead = 8;
-  void Prefetch(const float* grad) const {
+  [[gnu::always_inline]] void Prefetch(const float* grad) const {
     for (int64_t col = 0; col < Min<int64_t>(dim_, 128); col += 16) __builtin_prefetch(grad + col);
   }
 
