@@ -1,5 +1,5 @@
-// The OpKernels of the dense layers and their gradients. They check shapes and
-// allocate outputs, and leave the work and its threads to the device's back end.
+// The OpKernels of the dense layers and their gradients. They check shapes and allocate outputs,
+// and leave the work and its threads to the device's back end.
 #include "cc/core/affine.h"
 
 #include "cc/core/keyed_affine.h"

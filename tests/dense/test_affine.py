@@ -46,6 +46,19 @@ def test_it_has_the_values_and_two_derivatives_of_stock_ops(rng, rows, relu):
             assert_close(ours, wanted)
 
 
+def test_an_input_as_wide_as_the_output_gets_its_gradient_in_the_place_of_the_upstream_one(rng):
+    def gradients(function, x, kernel, bias, upstream):
+        with tf.GradientTape() as tape:
+            tape.watch([x, kernel])
+            out = function([x, 2 * x], [kernel, kernel**2], bias, True) * upstream
+        return tape.gradient(out, [x, kernel], upstream)
+
+    inputs = [normal(rng, shape, tf.float32) for shape in ([1000, 17], [17, 17], [17], [1000, 17])]
+    expected = gradients(stock, *(tf.cast(each, tf.float64) for each in inputs))
+    for ours, wanted in zip(tf.function(gradients)(affine, *inputs), expected, strict=True):
+        assert_close(ours, wanted)
+
+
 def test_relu_keeps_nan():
     out = affine([tf.constant([[np.nan], [-np.inf], [np.inf]])], [tf.ones([1, 1])], relu=True)
     np.testing.assert_array_equal(out[:, 0], [np.nan, 0, np.inf])

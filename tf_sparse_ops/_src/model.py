@@ -51,6 +51,13 @@ class Model(keras.Model):
     ) -> None:
         super().__init__(inputs, outputs, name=name, **kwargs)
 
+    # Keras gives the class its functional base, and with that this signature, only once it is used.
+    def call(
+        self, inputs: Tensors, training: bool | None = None, mask: Tensors | None = None
+    ) -> Tensors:
+        outputs: Tensors = super().call(inputs, training, mask)
+        return outputs
+
     def make_train_function(self, force: bool = False) -> None:
         if force or self.train_function is None:
             super().make_train_function(force)

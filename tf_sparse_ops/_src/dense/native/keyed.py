@@ -5,7 +5,6 @@ keeps its plain meaning, so the vectors and their gradient can have other reader
 an op of its own, which runs only if something other than the tables' step reads it.
 """
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -49,9 +48,9 @@ def _features_of(op: tf.Operation, first_ids: int, vectors: int) -> Iterator[_Fe
     """Those in one of the tensors of vectors, whose width is known, of a lookup or its gradient."""
     dims = op.get_attr("table_dims")
     names = "table_of", "combiners", "max_lengths", "ragged", "weighted"
-    features = zip(op.inputs[first_ids:], *map(op.get_attr, names), strict=False)
+    features = list(zip(op.inputs[first_ids:], *map(op.get_attr, names), strict=False))
     if not op.get_attr("concat"):
-        features = itertools.islice(features, vectors, vectors + 1)  # type: ignore[assignment]
+        features = [features[vectors]]
     for ids, table, combiner, max_length, is_ragged, is_weighted in features:
         combiner, lengths = tf.compat.as_str(combiner), list(ids.shape[1:])
         places = [max_length] if max_length else lengths if combiner == "single" else []
@@ -135,29 +134,29 @@ def _keyed_affine_grad_gradient(op: tf.Operation, *upstream: tf.Tensor) -> Gradi
     return [*_through_each(op, op.outputs[2], x, at_kernel), *[None] * (1 + keys), of_grad]
 
 
+def _factors_of(grad: tf.Tensor) -> tuple[tf.Operation, tf.Tensor] | None:
+    """If `_keyed_affine_gradient` made this for one of `x`: its op, and that input's kernel."""
+    product = _maker_of(grad, "Tso>Affine")
+    if product is None or len(product.inputs) != 2 or product.get_attr("relu"):
+        return None
+    op = _maker_of(product.inputs[0], "Tso>KeyedAffineGrad")
+    transpose = _maker_of(product.inputs[1], "Transpose")
+    if op is None or transpose is None:
+        return None
+    split = _maker_of(transpose.inputs[0], "SplitV")
+    is_own_kernel = split is not None and split.inputs[0] is op.inputs[op.get_attr("N")]
+    return (op, transpose.inputs[0]) if is_own_kernel else None
+
+
 def summed_by_id(lookup_grad: tf.Operation, place: int) -> list[FeatureGrad] | None:
     """What the features in one of the op's `grads` amount to, if that is from `keyed_affine` alone.
 
     A feature with a key gets its distinct ids, and the sum of the gradients for each.
     """
-    product = _maker_of(lookup_grad.inputs[place], "Tso>Affine")
-    if product is None or len(product.inputs) != 2 or product.get_attr("relu"):
+    if (factors := _factors_of(lookup_grad.inputs[place])) is None:
         return None
-    before_relu, transposed = product.inputs
-    op, transpose = (
-        _maker_of(before_relu, "Tso>KeyedAffineGrad"),
-        _maker_of(transposed, "Transpose"),
-    )
-    if (
-        op is None
-        or transpose is None
-        or (split := _maker_of(transpose.inputs[0], "SplitV")) is None
-    ):
-        return None
-    count, kernel = op.get_attr("N"), transpose.inputs[0]
-    if split.inputs[0] is not op.inputs[count]:
-        return None
-
+    op, kernel = factors
+    count, before_relu = op.get_attr("N"), op.outputs[2]
     spans = zip(op.get_attr("key_starts"), op.get_attr("key_widths"), strict=True)
     key_of = {(op.inputs[count + 1 + key].ref(), *span): key for key, span in enumerate(spans)}
     first = sum(each.shape[1] for each in op.inputs[: kernel.value_index])

@@ -40,8 +40,7 @@ class GraphModel(Model):
     def call(
         self, inputs: Tensors, training: bool | None = None, mask: Tensors | None = None
     ) -> Tensors:
-        outputs: Tensors = super().call(_matched("inputs", inputs, self.input), training, mask)
-        return outputs
+        return super().call(_matched("inputs", inputs, self.input), training, mask)
 
 
 def _matched(name: str, given: Any, wanted: Any) -> Any:
