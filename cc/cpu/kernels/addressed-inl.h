@@ -11,6 +11,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace tso::cpu::HWY_NAMESPACE {
 
+// Most of a batch's ids repeat, and their rows are in the cache. It takes this many ids to keep
+// memory busy with the others.
+inline constexpr int64_t kAddressesAhead = 80;
+
 template <class T>
 class AddressedFold {
  public:
@@ -48,7 +52,7 @@ class AddressedFold {
     Vec<T> totals[Tile::kVectors];
     for (Vec<T>& total : totals) total = hn::Zero(d);
     for (int64_t e = begin; e < end; ++e) {
-      PrefetchTile(Row(std::min(e + kPrefetchEntries, last_entry_)) + tile.first,
+      PrefetchTile(Row(std::min(e + kAddressesAhead, last_entry_)) + tile.first,
                    Tile::kVectors * kLanes<T>);
       for (int v = 0; v < Tile::kVectors; ++v) {
         totals[v] += scale(e, LoadWide(Row(e) + tile.Col(v), tile.count));

@@ -21,7 +21,7 @@ static_assert(kLongestDirectBag == kChunk, "a direct sum must have the bits of t
 // The addresses of the rows that a stretch of ids read. Padding and skipped ids have none.
 class AddressWindow {
  public:
-  static constexpr int64_t kIds = kLongestDirectBag + kPrefetchEntries;
+  static constexpr int64_t kIds = kLongestDirectBag + kAddressesAhead;
 
   // Returns whether every id is allowed.
   HWY_INLINE bool Fill(const BagIds& ids, const CollectionTable& table, const PoolRows& bytes,
@@ -111,7 +111,7 @@ HWY_NOINLINE bool SumPiece(const Collection& collection, DirectPiece piece, A* s
     if (!window.Fill(f.ids, table, bytes, first, count)) return false;
     const uint32_t starts[] = {0, window.Among(count)};
     // A fold fetches only the rows that lie ahead of it.
-    for (int64_t e = 0; bag == piece.first && e < Min<int64_t>(starts[1], kPrefetchEntries); ++e) {
+    for (int64_t e = 0; bag == piece.first && e < Min<int64_t>(starts[1], kAddressesAhead); ++e) {
       PrefetchRow(static_cast<const char*>(window.rows()[e]), Min<int64_t>(bytes.whole.cols, 256));
     }
     const Fold fold(AddressedRows{{starts, 1, starts[1]}, window.rows(), &width});

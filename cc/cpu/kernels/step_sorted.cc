@@ -1,5 +1,5 @@
-// Sums the sorted terms of a float32 variable and steps its rows, a batch of rows at a time, on the
-// calling thread. step_tables.cc shares the tables among threads.
+// Sums the sorted terms of a float32 variable and steps its rows, on the calling thread.
+// step_tables.cc shares the tables among threads.
 #include "cc/cpu/kernels/step_tables.h"
 #include "cc/cpu/simd/dispatch.h"
 
@@ -17,36 +17,25 @@ namespace {
 // A run of terms for each row.
 class RowSums {
  public:
-  RowSums(const RowUpdate& update, const SortedTerms& sorted, uint32_t* starts)
-      : sorted_(sorted), starts_(starts), var_(update.var.Row<float>(0)), width_(update.var.cols) {
-    int64_t count = 1;
-    starts[0] = 0;
-    for (int64_t e = 1; e < sorted.count; ++e) {
-      starts[count] = e;
-      count += sorted.terms[e].row != sorted.terms[e - 1].row;
+  RowSums(const SortedTerms& sorted, uint32_t* buffer)
+      : sorted_(sorted), starts_(buffer), rows_(buffer + sorted.count + 1) {
+    int64_t count = 0;
+    uint32_t previous = ~sorted.terms[0].row;
+    for (int64_t e = 0; e < sorted.count; ++e) {
+      const uint32_t row = sorted.terms[e].row;
+      starts_[count] = e;
+      rows_[count] = row - sorted.first_row;
+      count += row != std::exchange(previous, row);
     }
-    starts[count_ = count] = sorted.count;
+    starts_[count_ = count] = sorted.count;
   }
 
   int64_t count() const { return count_; }
-  int64_t stride() const { return RoundUp(width_, kLanes<float>); }
-  HWY_INLINE int64_t Row(int64_t run) const {
-    return sorted_.terms[starts_[run]].row - sorted_.first_row;
-  }
+  HWY_INLINE int64_t Row(int64_t run) const { return rows_[run]; }
 
-  // Summing works in the cache, so it also fetches the rows that a later batch will step.
-  HWY_NOINLINE void Write(int64_t first, int64_t last, float* sums) const {
-    const RowSums local = *this;  // No store can alias a copy.
-    ForEachTile<float, 8>(width_, [&](auto tile) HWY_ATTR {
-      float* sum = sums;
-      for (int64_t run = first; run < last; ++run, sum += local.stride()) {
-        const float* later =
-            local.var_ + local.Row(Min(run + kMaxBatchRows, local.count_ - 1)) * local.width_;
-        PrefetchRow(later + tile.first,
-                    Min(tile.kVectors * kLanes<float>, local.width_ - tile.first));
-        local.WriteTile(local.starts_[run], local.starts_[run + 1], tile, sum);
-      }
-    });
+  HWY_INLINE void Write(int64_t run, int64_t width, float* sum) const {
+    ForEachTile<float, 8>(
+        width, [&](auto tile) HWY_ATTR { WriteTile(starts_[run], starts_[run + 1], tile, sum); });
   }
 
  private:
@@ -81,53 +70,51 @@ class RowSums {
   }
 
   SortedTerms sorted_;
-  const uint32_t* starts_;
-  const float* var_;
-  int64_t width_, count_;
+  uint32_t *starts_, *rows_;
+  int64_t count_;
 };
 
-template <class Rule>
-HWY_NOINLINE void StepAll(const RowUpdate update, const Rule rule, const RowSums rows,
-                          float* sums) {
-  const int64_t width = update.var.cols, stride = rows.stride();
-  // The sums of a batch stay in the first cache.
-  const int64_t batch = std::clamp<int64_t>(1024 / width, 2, kMaxBatchRows);
-  for (int64_t first = 0; first < rows.count(); first += batch) {
-    const int64_t count = Min(batch, rows.count() - first);
-    rows.Write(first, first + count, sums);
-    [[maybe_unused]] float squares[kMaxBatchRows] = {}, states[kMaxBatchRows] = {};
-    [[maybe_unused]] SgdRule<float> rule_of_row[kMaxBatchRows];
+template <class Visitor>
+HWY_INLINE void VisitUsualWidth(int64_t width, Visitor visit) {
+  if (width == 16) return visit(std::integral_constant<int, 16>());
+  if (width == 32) return visit(std::integral_constant<int, 32>());
+  if (width == 64) return visit(std::integral_constant<int, 64>());
+  if (width == 128) return visit(std::integral_constant<int, 128>());
+  visit(std::integral_constant<int, 0>());
+}
+
+// `kWidth` is that of the rows, or 0 for any. With a constant, a row's loops unroll, and the
+// processor works on several rows at once.
+template <int kWidth, class Rule>
+HWY_NOINLINE HWY_FLATTEN void StepAll(RowUpdate update, const Rule rule, const RowSums rows,
+                                      float* sum) {
+  constexpr int64_t kRowsAhead = 16, kLongestPrefetch = 128;
+  if (kWidth) update.var.cols = kWidth;
+  const int64_t width = update.var.cols;
+  for (int64_t run = 0; run < rows.count(); ++run) {
+    const int64_t row = rows.Row(run), later = rows.Row(Min(run + kRowsAhead, rows.count() - 1));
+    PrefetchRow(update.var.Row<float>(later), Min(width, kLongestPrefetch));
+    PrefetchSlots<float, Rule>(update, later);
+    rows.Write(run, width, sum);
+    if (update.skip_zero_rows && IsZero(sum, width)) continue;
     if constexpr (Rule::kHasRowState) {
-      for (int64_t k = 0; k < count; ++k) {
-        squares[k] = SumOfSquares(sums + k * stride, width);
-        states[k] = update.RowState(rows.Row(first + k));
-      }
-      // The compiler takes the roots and quotients of the whole batch in vectors.
-#pragma GCC unroll 1
-      for (int k = 0; k < kMaxBatchRows; ++k)
-        rule_of_row[k] = rule.ForRow(squares[k] / width, states[k]);
-    }
-    for (int64_t k = 0; k < count; ++k) {
-      PrefetchSlots<float, Rule>(update, rows.Row(Min(first + k + 2 * batch, rows.count() - 1)));
-      if (update.skip_zero_rows && IsZero(sums + k * stride, width)) continue;
-      const int64_t row = rows.Row(first + k);
-      if constexpr (Rule::kHasRowState) {
-        update.RowState(row) = states[k];
-        StepRow<float>(update, rule_of_row[k], row, sums + k * stride);
-      } else {
-        StepRow<float>(update, rule, row, sums + k * stride);
-      }
+      const float mean_square = SumOfSquares(sum, width) / width;
+      StepRow<float>(update, rule.ForRow(mean_square, update.RowState(row)), row, sum);
+    } else {
+      StepRow<float>(update, rule, row, sum);
     }
   }
 }
 
 }  // namespace
 
-void StepSorted(const RowUpdate& update, const SortedTerms& sorted, uint32_t* starts, float* sums) {
+void StepSorted(const RowUpdate& update, const SortedTerms& sorted, uint32_t* buffer, float* sum) {
   if (sorted.count == 0) return;
-  const RowSums rows(update, sorted, starts);
-  VisitRule<float>(update.rule, update.settings,
-                   [&](auto rule) HWY_ATTR { StepAll(update, rule, rows, sums); });
+  const RowSums rows(sorted, buffer);
+  VisitRule<float>(update.rule, update.settings, [&](auto rule) HWY_ATTR {
+    VisitUsualWidth(update.var.cols,
+                    [&](auto width) HWY_ATTR { StepAll<width>(update, rule, rows, sum); });
+  });
 }
 
 }  // namespace tso::cpu::HWY_NAMESPACE
@@ -136,8 +123,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tso::cpu {
 
-void StepSorted(const RowUpdate& update, const SortedTerms& sorted, uint32_t* starts, float* sums) {
-  TSO_DISPATCH(StepSorted)(update, sorted, starts, sums);
+void StepSorted(const RowUpdate& update, const SortedTerms& sorted, uint32_t* buffer, float* sum) {
+  TSO_DISPATCH(StepSorted)(update, sorted, buffer, sum);
 }
 
 }  // namespace tso::cpu

@@ -270,7 +270,7 @@ bool StepByTable(Device& device, const StepFeaturesArgs& args) {
   ScratchAllocator& scratch = device.scratch();
   const PerWorker<Term> terms(scratch, workers, 2 * (most_ids + 1));
   const PerWorker<float> copies(scratch, workers, most_copied);
-  const PerWorker<float> sums(scratch, workers, SumsForABatch(widest));
+  const PerWorker<float> sums(scratch, workers, RoundUp(widest, 16));
   std::atomic<size_t> next = 0;
   device.RunTasks(workers, [&](int, int64_t w) {
     const Buffers own{terms[w], terms[w] + most_ids + 1, copies[w], sums[w]};

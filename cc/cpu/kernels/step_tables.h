@@ -25,11 +25,8 @@ struct SortedTerms {
   uint32_t first_row;  // Of the variable in its table.
 };
 
-// The rows that are summed before any is stepped, so that their roots and quotients overlap.
-inline constexpr int64_t kMaxBatchRows = 16;
-inline int64_t SumsForABatch(int64_t width) { return kMaxBatchRows * RoundUp(width, 16); }
-
-// In step_sorted.cc. `starts` has room for one more than the terms, and `sums` for a batch.
-void StepSorted(const RowUpdate& update, const SortedTerms& sorted, uint32_t* starts, float* sums);
+// In step_sorted.cc. `buffer` has two numbers for each term and one more. `sum` is aligned, and has
+// room for a row in whole vectors.
+void StepSorted(const RowUpdate& update, const SortedTerms& sorted, uint32_t* buffer, float* sum);
 
 }  // namespace tso::cpu
