@@ -12,7 +12,7 @@ enum class FastPath { kOnePassLookup, kHeadGroups, kHugePages, kStepByTable };
 // In the order above, and then those of Python.
 inline constexpr char kFastPathNames[] =
     "one_pass_lookup head_groups huge_pages step_by_table fused_step fused_gcn dense_kernel "
-    "distinct_products fed_step gin_network fused_export";
+    "distinct_products fed_step serial_step gin_network fused_export";
 
 inline std::atomic<uint32_t> fast_paths_off{0};  // A bit for each.
 

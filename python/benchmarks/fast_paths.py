@@ -30,6 +30,7 @@ _STEPS = {
     "fused_gcn": ["GCN, power law"],
     "dense_kernel": ["26 one-hot tables", "GraphSAGE, power law"],
     "fed_step": ["26 one-hot tables, in fit", "8 tables of bags, in fit"],
+    "serial_step": ["26 one-hot tables, in fit", "8 tables of bags, in fit"],
     "distinct_products": ["26 one-hot tables"],
     "gin_network": ["GIN, 128 molecules"],
 }

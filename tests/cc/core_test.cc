@@ -3,6 +3,7 @@
 
 #include "cc/core/apply_rows.h"
 #include "cc/core/dtype.h"
+#include "cc/core/faster_way.h"
 #include "cc/core/hashing.h"
 #include "cc/core/philox.h"
 #include "cc/core/reducers.h"
@@ -21,6 +22,32 @@ TEST(PhiloxGivesThePublishedWords) {
   using Words = std::vector<uint32_t>;
   EXPECT(words({0, 0, 0}) == (Words{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8}));
   EXPECT(words({~0ul, ~0ul, ~0ul}) == (Words{0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd}));
+}
+
+// How many of the next `runs` go the way that takes longer.
+int SlowRuns(FasterWay& way, int slow, int runs) {
+  int count = 0;
+  for (int run = 0; run < runs; ++run) {
+    const bool is_slow = way.Next() == slow, is_disturbed = run % 7 == 0;
+    way.Record(is_disturbed ? 100 : is_slow ? 2 : 1);
+    count += is_slow;
+  }
+  return count;
+}
+
+TEST(TheSlowerWayIsTakenEverMoreRarely) {
+  for (const int slow : {0, 1}) {
+    FasterWay way;
+    EXPECT(SlowRuns(way, slow, 100) == 9);
+    EXPECT(SlowRuns(way, slow, 100'000) == 4 * 9);
+  }
+}
+
+TEST(AWrongVerdictEndsWithTheNextTrial) {
+  FasterWay way;
+  SlowRuns(way, /*slow=*/0, 18);
+  EXPECT(SlowRuns(way, /*slow=*/1, 200) > 100);
+  EXPECT(SlowRuns(way, /*slow=*/1, 1000) == 0);
 }
 
 TEST(PhiloxCountersCarry) {

@@ -133,6 +133,42 @@ def test_a_bad_id_stops_fit_with_its_message():
         make().fit(examples(worst_id=9).batch(BATCH), shuffle=False, verbose=0)
 
 
+def test_ops_in_turn_and_side_by_side_give_the_same_bits():
+    """The first steps take the two ways by turns."""
+    data = examples().batch(2)
+    timed = outcome(make(), data)
+    fast_paths.turn_off(["serial_step"])
+    try:
+        stock = outcome(make(), data)
+    finally:
+        fast_paths.turn_off([])
+    for actual, wanted in zip(timed, stock, strict=True):
+        np.testing.assert_array_equal(actual, wanted)
+
+
+@pytest.mark.parametrize("good_batches", [0, 1])
+def test_the_error_of_a_stock_op_names_its_layer_either_way(good_batches):
+    ids = keras.Input([], dtype="int64")
+    model = tso.Model(ids, keras.layers.Embedding(3, 1, name="city")(ids))
+    model.compile("sgd", "mse")
+    x = np.array([0] * good_batches + [3])
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"(?s)city.*3 is not in \[0, 3\)"):
+        model.fit(x, x * 1.0, batch_size=1, shuffle=False, verbose=0)
+
+
+def test_loops_python_functions_and_a_parallel_map_run_either_way():
+    def doubled_in_a_loop(x):
+        return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, 2 * y), (0, x))[1]
+
+    def through_python(x):
+        return tf.ensure_shape(tf.py_function(abs, [doubled_in_a_loop(x)], x.dtype), x.shape)
+
+    between = keras.layers.Lambda(through_python, output_shape=(2,))
+    data = examples().batch(BATCH).map(lambda *each: each, num_parallel_calls=4)
+    ours, stock = (outcome(make(kind, between), data)[0] for kind in (tso.Model, keras.Model))
+    assert_close(tf.constant(ours), stock)
+
+
 def test_it_takes_arrays_and_single_batches_and_trains_on_after_loading(rng, tmp_path):
     ids = keras.Input([3], dtype="int64")
     model = tso.Model(ids, keras.layers.Dense(1)(tso.layers.EmbeddingBag(9, 4)(ids)))

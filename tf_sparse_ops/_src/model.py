@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import keras
 import tensorflow as tf
 
-from tf_sparse_ops._src import fast_paths
+from tf_sparse_ops._src import fast_paths, target
 from tf_sparse_ops._src.kernel_layer import serializable
 
 Tensors: TypeAlias = "keras.KerasTensor | tf.Tensor | Sequence[Tensors] | Mapping[str, Tensors]"
@@ -22,7 +22,8 @@ class Model(keras.Model):
 
     Keras hands each batch through Python, at a cost for every tensor in it. Here the traced step
     takes its batch by itself. Layers then see the shapes that the data set declares, where the
-    size of a batch is usually `None`.
+    size of a batch is usually `None`. On a CPU, the step's ops also run one after another, if that
+    proves faster than running them side by side.
 
     >>> ids = keras.Input([3], dtype="int64")
     >>> model = tso.Model(ids, tso.layers.EmbeddingBag(9, 1, embeddings_initializer="ones")(ids))
@@ -111,7 +112,20 @@ class _SelfFeeding:
                 return of_keras(iter([batch]))
 
         traced: Callable[..., Any] = step.get_concrete_function()
-        return traced
+        return _with_timed_executor(traced)
+
+
+def _with_timed_executor(step: Callable[..., Any]) -> Callable[..., Any]:
+    """That of cc/kernels/executor.cc. On a GPU, it would time only the launches."""
+    now = target.current()
+    if not (now.has_kernels and now.stays_on_cpus and fast_paths.is_on("serial_step")):
+        return step
+
+    def call(*handles: tf.Tensor) -> Any:
+        with tf.experimental.function_executor_type("TSO_TIMED"):
+            return step(*handles)
+
+    return call
 
 
 def _says_enough(spec: tf.TypeSpec) -> bool:

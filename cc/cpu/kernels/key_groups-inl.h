@@ -7,7 +7,7 @@
 #endif
 
 #include "cc/core/views.h"
-#include "hwy/highway.h"
+#include "cc/cpu/simd/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tso::cpu::HWY_NAMESPACE {
@@ -40,20 +40,39 @@ class KeyGrouper {
   template <class Key>
   HWY_NOINLINE int64_t Group(const Key* keys, int64_t rows, KeyGroups groups) {
     for (int64_t row = 0; row < rows; ++row) slot_of_row_[row] = SlotOf(keys[row]);
+#pragma GCC unroll 4
     for (int64_t row = rows - 1; row >= 0; --row) first_in_slot_[slot_of_row_[row]] = row;
-    int64_t count = 0;
+    uint16_t* const leader_of_row = slot_of_row_;
+#pragma GCC unroll 4
     for (int64_t row = 0; row < rows; ++row) {
-      const int64_t first = first_in_slot_[slot_of_row_[row]];
-      int64_t differs = keys[first] != keys[row];
-      asm("" : "+r"(differs));  // Or the compiler would branch on it.
-      const int64_t leader = first + differs * (row - first);
-      groups.group_of_row[row] = leader;
-      groups.first_row[count] = row;
-      group_of_leader_[row] = count;
-      count += leader == row;
+      int64_t first = first_in_slot_[slot_of_row_[row]];
+      asm("" : "+r"(first));  // Or the compiler would branch below.
+      leader_of_row[row] = keys[first] == keys[row] ? first : row;
     }
+    const int64_t count = ListLeaders(leader_of_row, rows, groups.first_row);
+    for (int64_t group = 0; group < count; ++group) group_of_leader_[groups.first_row[group]] = group;
+#pragma GCC unroll 4
     for (int64_t row = 0; row < rows; ++row) {
-      groups.group_of_row[row] = group_of_leader_[groups.group_of_row[row]];
+      groups.group_of_row[row] = group_of_leader_[leader_of_row[row]];
+    }
+    return count;
+  }
+
+  // The rows that lead themselves.
+  static HWY_INLINE int64_t ListLeaders(const uint16_t* leader_of_row, int64_t rows,
+                                        uint16_t* leaders) {
+    const Tag<int32_t> d;
+    const hn::Rebind<uint16_t, Tag<int32_t>> narrow;
+    int64_t count = 0, row = 0;
+    for (; row + kLanes<int32_t> <= rows; row += kLanes<int32_t>) {
+      const auto own = hn::Iota(d, row);
+      const auto leads = hn::PromoteTo(d, hn::LoadU(narrow, leader_of_row + row)) == own;
+      hn::StoreU(hn::DemoteTo(narrow, hn::Compress(own, leads)), narrow, leaders + count);
+      count += hn::CountTrue(d, leads);
+    }
+    for (; row < rows; ++row) {
+      leaders[count] = row;
+      count += leader_of_row[row] == row;
     }
     return count;
   }

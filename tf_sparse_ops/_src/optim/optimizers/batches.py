@@ -15,16 +15,17 @@ def of(
     strategy: tf.distribute.Strategy,
     grads_and_vars: Sequence[tuple[Any, tf.Variable]],
     decays: Callable[[tf.Variable], bool],
+    is_table: Callable[[tf.Variable], bool],
     may_join: bool,
 ) -> list[tuple[list[Any], list[tf.Variable]]]:
-    """The gradients and the variables of each call. Only sparse gradients share one."""
+    """The gradients and the variables of each call. A table's dense gradient has its own."""
     batches: list[tuple[list[Any], list[tf.Variable]]] = []
     open_batches: dict[Hashable, tuple[int, int]] = {}  # Their places, and their rows so far.
     for grad, variable in grads_and_vars:
         local, device = strategy.experimental_local_results(grad)[0], local_copy(variable).device
-        place = len(batches)
-        if may_join and device and isinstance(local, tf.IndexedSlices) and variable.shape.rank:
-            kind = device, variable.dtype, local.dtype, decays(variable)
+        place, is_sparse = len(batches), isinstance(local, tf.IndexedSlices)
+        if may_join and device and variable.shape.rank and (is_sparse or not is_table(variable)):
+            kind = device, is_sparse, variable.dtype, local.dtype, decays(variable)
             earlier, rows = open_batches.get(kind, (place, 0))
             # A table that grows is taken to stay below this. If not, the kernel says so.
             own_rows = variable.shape[0] or _ROWS_OF_A_GROWING_TABLE

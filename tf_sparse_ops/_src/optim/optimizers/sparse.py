@@ -301,7 +301,8 @@ class SparseOptimizer(StagedOptimizer):
 
         # A subclass that has its own `update_step` must see every variable.
         may_join = type(self).update_step is SparseOptimizer.update_step
-        for grads, variables in batches.of(strategy, grads_and_vars, self._decays, may_join):
+        calls = batches.of(strategy, grads_and_vars, self._decays, self._is_table, may_join)
+        for grads, variables in calls:
             strategy.extended.update(
                 variables[0],
                 partial(step, variables=variables),
@@ -318,7 +319,7 @@ class SparseOptimizer(StagedOptimizer):
         self, grads: Sequence[Gradient], variables: Sequence[tf.Variable], learning_rate: tf.Tensor
     ) -> None:
         first, indices = variables[0], [index_in(self, variable) for variable in variables]
-        is_table = indices[0] in self._notes.tables or isinstance(grads[0], tf.IndexedSlices)
+        is_table = self._is_table(first) or isinstance(grads[0], tf.IndexedSlices)
         wide = tf.float64 if first.dtype == tf.float64 else tf.float32
         if grads[0].dtype != first.dtype:
             grads = [with_values(grad, tf.cast(values_of(grad), wide)) for grad in grads]
@@ -344,6 +345,9 @@ class SparseOptimizer(StagedOptimizer):
             for variable, i in zip(variables, indices, strict=True)
         ]
         apply_rows(states, grads, step)
+
+    def _is_table(self, variable: tf.Variable) -> bool:
+        return index_in(self, variable) in self._notes.tables
 
     def _stream(self, index: int) -> tf.Tensor:
         """Each step of each variable rounds with words of its own."""
