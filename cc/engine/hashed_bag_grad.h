@@ -1,4 +1,5 @@
-// The hashed bag's gradients. A device supplies SumIntoPool and DotIds.
+// The hashed bag's gradients. A device supplies SumIntoPool and DotIds, and may have its own
+// BlockSlots.
 #pragma once
 
 #include "cc/engine/hashed_bag.h"

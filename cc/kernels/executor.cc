@@ -1,7 +1,7 @@
 // TensorFlow's executor hands ops that could run at once to several threads. A step of a few large
-// ops, which share their own work, loses up to a fifth of its time to that. A step with many branches
-// gains, if there are cores to spare. So this executor times both ways on the function at hand.
-// TensorFlow's own runs the ops either way, with the same kernels, results and errors.
+// ops, which share their own work, loses up to a fifth of its time to that. A step with many
+// branches gains, if there are cores to spare. So this executor times both ways on the function at
+// hand. TensorFlow's own runs the ops either way, with the same kernels, results and errors.
 #include "tensorflow/core/common_runtime/executor.h"
 
 #include <chrono>
@@ -67,7 +67,8 @@ class TimedExecutor final : public Executor {
 
 class TimedExecutorFactory final : public tensorflow::ExecutorFactory {
   absl::Status NewExecutor(const tensorflow::LocalExecutorParams& params,
-                           const tensorflow::Graph& graph, std::unique_ptr<Executor>* out) override {
+                           const tensorflow::Graph& graph,
+                           std::unique_ptr<Executor>* out) override {
     std::unique_ptr<Executor> stock;
     TF_RETURN_IF_ERROR(tensorflow::NewExecutor("", params, graph, &stock));
     *out = std::make_unique<TimedExecutor>(std::move(stock));

@@ -124,18 +124,6 @@ class BatchGradients {
   float *before_relu_, *sums_;
 };
 
-const float* Transposed(Device& device, ConstMatrix kernel) {
-  float* transposed = device.scratch().Allocate<float>(kernel.size());
-  for (int64_t first = 0; first < kernel.rows; first += 16) {  // A cache line of each new row.
-    for (int64_t col = 0; col < kernel.cols; ++col) {
-      for (int64_t row = first; row < Min(first + 16, kernel.rows); ++row) {
-        transposed[col * kernel.rows + row] = kernel.Row<float>(row)[col];
-      }
-    }
-  }
-  return transposed;
-}
-
 }  // namespace
 
 void Affine(Device& device, const AffineArgs& args) {
@@ -169,7 +157,11 @@ void AffineGrad(Device& device, const AffineGradArgs& args) {
   int64_t slabs = 1;  // A power of two, which the usual numbers of threads share evenly.
   while (2 * slabs <= Min(batches / kMinBatches, kMaxSlabs)) slabs *= 2;
   std::vector<const float*> transposed;
-  for (const ConstMatrix& kernel : args.kernels) transposed.push_back(Transposed(device, kernel));
+  for (const ConstMatrix& kernel : args.kernels) {
+    float* own = device.scratch().Allocate<float>(kernel.size());
+    Transpose({kernel.Row<float>(0), units}, kernel.rows, units, own);
+    transposed.push_back(own);
+  }
   const PerWorker<float> before_relu = device.AllocatePerWorker<float>(kBatch * units);
   float* sums = device.scratch().Allocate<float>(slabs * size);
   device.RunTasks(slabs, [&](int worker, int64_t slab) HWY_ATTR {

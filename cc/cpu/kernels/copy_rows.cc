@@ -25,14 +25,18 @@ class RowCopy {
     const int64_t id_bytes = ids.values.wide ? 8 : 4;
     const char* later = static_cast<const char*>(ids.values.data) + (first + kBlock) * id_bytes;
     for (int64_t at = 0; at < kBlock * id_bytes; at += 64) __builtin_prefetch(later + at);
+    const int64_t fetched = Min<int64_t>(bytes_, 512);  // It follows a longer row by itself.
     bool are_known = true;
     for (int64_t k = 0, count = count_; k < count; ++k) {
       const uint32_t row = hash(ids.values[first + k], 0);
       const bool is_padding = ids.IsPadding(first + k), reads = !is_padding && row < hash.rows();
       are_known &= reads || is_padding;
-      rows_[k] = reads ? pool.Row<char>(row) : nullptr;
-      __builtin_prefetch(rows_[k]);
-      __builtin_prefetch(out_ + k * stride_, /*write*/ 1);
+      const char* row_or_first = pool.Row<char>(reads ? row : 0);
+      rows_[k] = reads ? row_or_first : nullptr;
+      for (int64_t at = 0; at < fetched; at += 64) {
+        __builtin_prefetch(row_or_first + at);
+        __builtin_prefetch(out_ + k * stride_ + at, /*write*/ 1);
+      }
     }
     for (int64_t k = 0; f.mask && k < count_; ++k) f.mask[first + k] = rows_[k];
     return are_known || table.skips_unknown;
@@ -45,7 +49,7 @@ class RowCopy {
       const char* row = rows_[k];
       if (!row) {
         std::memset(out, 0, bytes);
-      } else if (bytes % 32 || bytes > 256) {
+      } else if (bytes % 32 || bytes > 64) {
         std::memcpy(out, row, bytes);
       } else {  // A call would cost more than the copy.
         for (int64_t at = 0; at < bytes; at += 32) std::memcpy(out + at, row + at, 32);

@@ -54,6 +54,17 @@ HWY_NOINLINE void Multiply(LeftFactor left, StridedRows<const float> right, Stri
   });
 }
 
+// Writes `[cols, rows]`, a cache line of each new row at a time.
+HWY_INLINE void Transpose(StridedRows<const float> from, int64_t rows, int64_t cols, float* to) {
+  for (int64_t first = 0; first < rows; first += 16) {
+    for (int64_t col = 0; col < cols; ++col) {
+      for (int64_t row = first; row < Min(first + 16, rows); ++row) {
+        to[col * rows + row] = from.data[row * from.stride + col];
+      }
+    }
+  }
+}
+
 // The gradient before a ReLU, from that after it and its output.
 HWY_INLINE void ThroughRelu(const float* grad, const float* output, int64_t size, float* before) {
   ForEachVector<float>(size, [=](int64_t i, auto count) HWY_ATTR {

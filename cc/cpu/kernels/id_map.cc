@@ -5,6 +5,7 @@
 #include "cc/cpu/device.h"
 #include "cc/cpu/kernels/id_counts.h"
 #include "cc/cpu/kernels/id_index.h"
+#include "cc/cpu/kernels/key_groups.h"
 #include "cc/cpu/kernels/oldest_rows.h"
 #include "cc/engine/steps.h"
 
@@ -19,24 +20,40 @@ void Stamp(Owner& owner, int64_t now) {
   __atomic_store_n(&owner.last_read, now, __ATOMIC_RELAXED);
 }
 
-// A lookup is two misses in a row, so a block of ids takes each of them together.
-void FindRange(const IdMap map, const MappedIds feature, int64_t begin, int64_t end, bool stamps) {
+// Replaces each id with its row. A search is two misses in a row, so a block of ids takes each of
+// them together.
+void FindEach(const IdMap map, const BagIds given, bool stamps, int64_t* ids, int64_t count) {
   constexpr int64_t kBlock = 64;
   const IdIndex index(map);
   const int64_t now = stamps ? map.clock->calls + 1 : 0;
-  for (; begin < end; begin += kBlock) {
-    const int64_t count = std::min(kBlock, end - begin);
+  for (; count > 0; ids += kBlock, count -= kBlock) {
+    const int64_t size = std::min(kBlock, count);
     uint32_t homes[kBlock];
-    for (int64_t k = 0; k < count; ++k) {
-      index.PrefetchSlot(homes[k] = index.HomeOf(feature.ids.values[begin + k]));
-    }
-    for (int64_t k = 0; k < count; ++k) index.PrefetchOwners(homes[k]);
-    for (int64_t k = 0, i = begin; k < count; ++k, ++i) {
-      const int64_t row =
-          feature.ids.IsPadding(i) ? kNoRow : index.Find(feature.ids.values[i], homes[k]);
+    for (int64_t k = 0; k < size; ++k) index.PrefetchSlot(homes[k] = index.HomeOf(ids[k]));
+    for (int64_t k = 0; k < size; ++k) index.PrefetchOwners(homes[k]);
+    for (int64_t k = 0; k < size; ++k) {
+      const bool is_padding = given.has_padding && ids[k] == given.padding_id;
+      const int64_t row = is_padding ? kNoRow : index.Find(ids[k], homes[k]);
       if (stamps && row != kNoRow) Stamp(map.owners[row], now);
-      feature.rows[i] = map.InTable(row);
+      ids[k] = map.InTable(row);
     }
+  }
+}
+
+// A batch repeats most of its ids, and finding the repeats costs a fifth of a search.
+void FindRange(const IdMap& map, const MappedIds feature, int64_t begin, int64_t end, bool stamps) {
+  constexpr int64_t kMaxIds = KeyGroups::kMaxRows;
+  uint16_t group_of_id[kMaxIds], first_of_group[kMaxIds];
+  int64_t of_group[kMaxIds];
+  for (; begin < end; begin += kMaxIds) {
+    const int64_t count = std::min(kMaxIds, end - begin);
+    KeyGroups groups{group_of_id, first_of_group};
+    GroupKeys(feature.ids.values, begin, count, groups);
+    for (int64_t g = 0; g < groups.count; ++g) {
+      of_group[g] = feature.ids.values[begin + first_of_group[g]];
+    }
+    FindEach(map, feature.ids, stamps, of_group, groups.count);
+    for (int64_t k = 0; k < count; ++k) feature.rows[begin + k] = of_group[group_of_id[k]];
   }
 }
 

@@ -4,6 +4,7 @@
 #include "cc/core/keyed_affine.h"
 
 #include "cc/cpu/device.h"
+#include "cc/cpu/kernels/key_groups.h"
 #include "cc/cpu/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -11,7 +12,6 @@
 #include "hwy/foreach_target.h"
 
 #include "cc/cpu/kernels/dense-inl.h"
-#include "cc/cpu/kernels/key_groups-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tso::cpu::HWY_NAMESPACE {
@@ -20,7 +20,7 @@ namespace {
 constexpr int64_t kBand = 64;                    // Buffers have this many floats in a row.
 constexpr int64_t kPlainPiece = 8 * kPanelRows;  // Columns with no keys are cut this narrow.
 constexpr int64_t kChunkRows = 10 * kPanelRows;  // These stay in the first cache.
-constexpr int64_t kSlab = KeyGrouper::kMaxRows;
+constexpr int64_t kSlab = KeyGroups::kMaxRows;
 
 std::vector<Columns> PiecesOf(const std::vector<Columns>& all) {
   std::vector<Columns> pieces;
@@ -42,10 +42,13 @@ int64_t Widest(const std::vector<Columns>& pieces) {
 // Copies `count` rows of a piece next to each other, the k-th from row `row_at(k)`.
 template <class RowAt>
 HWY_NOINLINE void Pack(const Columns piece, int64_t count, RowAt row_at, float* packed) {
-  ForEachVector<float>(piece.width, [=](int64_t col, auto lanes) HWY_ATTR {
+  ForEachTile<float, 8>(piece.width, [=](auto tile) HWY_ATTR {
     for (int64_t k = 0; k < count; ++k) {
-      const float* from = piece.data + row_at(k) * piece.stride + col;
-      StoreNarrow(LoadWide(from, lanes), packed + k * piece.width + col, lanes);
+      const float* from = piece.data + row_at(k) * piece.stride;
+      for (int v = 0; v < tile.kVectors; ++v) {
+        const int64_t col = tile.Col(v);
+        StoreNarrow(LoadWide(from + col, tile.count), packed + k * piece.width + col, tile.count);
+      }
     }
   });
 }
@@ -102,7 +105,7 @@ class SlabProducts {
  private:
   void AddKeyed(const Columns& piece, int64_t first_row, int64_t rows, int64_t band) {
     KeyGroups groups{group_of_row_, first_row_};
-    grouper_.Group(piece.keys, first_row, rows, groups);
+    GroupKeys(piece.keys, first_row, rows, groups);
     for (int64_t group = 0; group < groups.count; group += kChunkRows) {
       const int64_t count = Min(kChunkRows, groups.count - group);
       Pack(piece, count, [=](int64_t k) { return groups.first_row[group + k]; }, packed_);
@@ -130,7 +133,6 @@ class SlabProducts {
 
   const KeyedAffineArgs& args_;
   float *const sums_, *const products_, *const kernel_, *const packed_;
-  KeyGrouper grouper_;
   uint16_t group_of_row_[kSlab], first_row_[kSlab];
 };
 
@@ -182,10 +184,7 @@ class PieceGradients {
   void WriteKeyed(const GradTask& task, int64_t unit, int64_t band) const {
     const KeyGroups groups = task.groups;
     const int64_t width = task.piece.width, units = grad_.cols;
-    for (int64_t k = 0; k < width; ++k) {
-      const float* weights = kernel_.Row<float>(task.piece.first + k) + unit;
-      for (int64_t u = 0; u < band; ++u) transposed_[u * width + k] = weights[u];
-    }
+    Transpose({kernel_.Row<float>(task.piece.first) + unit, units}, width, band, transposed_);
     std::fill_n(sums_, groups.count * kBand, 0);
     AddRows(
         grad_.Row<float>(task.first_row) + unit, units, [](int64_t row) { return row; }, sums_,
@@ -211,11 +210,9 @@ void Prepare(Device& device, const KeyedAffineGradArgs& args, std::vector<GradTa
   const int64_t size = args.grad.size(), count = tasks.size();
   const double cycles = 8.0 * tasks[0].rows + size / count / 4.0;
   device.ForEachRange(count, cycles, [&](int, int64_t begin, int64_t end) HWY_ATTR {
-    KeyGrouper grouper;
     for (int64_t number = begin; number < end; ++number) {
       GradTask& task = tasks[number];
-      if (task.piece.is_keyed)
-        grouper.Group(task.piece.keys, task.first_row, task.rows, task.groups);
+      if (task.piece.is_keyed) GroupKeys(task.piece.keys, task.first_row, task.rows, task.groups);
     }
     if (!args.relu_output) return;
     const int64_t first = PartBegin(size, count, begin);

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 import tf_sparse_ops as tso
@@ -12,7 +13,7 @@ from python.benchmarks.contenders import graph_mode
 from python.benchmarks.contenders.ours_models import compiled
 from python.benchmarks.inputs import Array
 from python.benchmarks.measure import Step, Ways, in_turn
-from python.benchmarks.workloads import FANOUTS, LINKS, WIDTH
+from python.benchmarks.workloads import FANOUTS, LINKS, SEEDS, WIDTH
 
 to_numpy, peak_bytes = graph_mode.to_numpy, graph_mode.peak_bytes
 
@@ -64,15 +65,15 @@ def _graphsage() -> tuple[tuple[Any, ...], keras.KerasTensor]:
     return (features, blocks), hidden
 
 
+def _training_on(model: keras.Model, batches: tf.data.Dataset) -> Step:
+    endless = iter(batches.repeat())
+    return _traced(lambda batches: model.train_step(next(batches)), [endless] * 4)
+
+
 def sampled(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
-    graph, model = tso.Graph(src, dst, len(x)), compiled(*_graphsage())
-    rows, targets = tf.constant(x), tf.constant(labels, tf.float32)
-
-    def train(seeds: tf.Tensor) -> Any:
-        nodes, blocks, _ = tso.sample_neighbors(graph, seeds, FANOUTS, seeds[:2])
-        return model.train_step(((tf.gather(rows, nodes), blocks), tf.gather(targets, seeds)))
-
-    yield "ours", _traced(train, list(map(tf.constant, workloads.seed_batches(len(x)))))
+    graph, seeds = tso.Graph(src, dst, len(x)), np.concatenate(workloads.seed_batches(len(x)))
+    batches = tso.data.sample_batches(graph, x, np.float32(labels), seeds, FANOUTS, SEEDS)
+    yield "ours", _training_on(compiled(*_graphsage()), batches)
 
 
 def links(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
@@ -80,8 +81,7 @@ def links(x: Array, src: Array, dst: Array, labels: Array) -> Ways:
     first, second = (keras.ops.take(hidden, pairs[:, side], axis=0) for side in range(2))
     model = compiled((pairs, *inputs), first * second)
     batches = tso.data.sample_links(tso.Graph(src, dst, len(x)), x, (src, dst), FANOUTS, LINKS)
-    endless = iter(batches.repeat())
-    yield "ours", _traced(lambda batches: model.train_step(next(batches)), [endless] * 4)
+    yield "ours", _training_on(model, batches)
 
 
 OPS = [sample, sample_typed, sample_in_time, sampled, links]

@@ -59,16 +59,18 @@ class ConcatDense(KernelLayer, keras.layers.Dense):
         if self.quantization_mode:  # As when a loaded model is traced for its shapes.
             return self.quantized_call(inputs, training=training)
         parts, kernel = self._checked(inputs), tf.convert_to_tensor(self.kernel)
-        kernels = tf.split(kernel, list(self._widths)) if len(parts) > 1 else [kernel]
         is_relu = self.activation is keras.activations.relu
         bias = None if self.bias is None else tf.convert_to_tensor(self.bias)
         if keys := worthwhile_keys(parts):
             output = keyed_affine(parts, keys, kernel, bias, is_relu)
-        elif suits_kernel(parts, kernels):
+        elif suits_kernel(parts, kernels := self._split(kernel)):
             output = affine(parts, kernels, bias, is_relu)
         else:
             return super().call(keras.ops.concatenate(parts, axis=1))
         return output if is_relu else self.activation(output)
+
+    def _split(self, kernel: tf.Tensor) -> list[tf.Tensor]:
+        return list(tf.split(kernel, list(self._widths))) if len(self._widths) > 1 else [kernel]
 
     def quantized_call(self, inputs: tf.Tensor | Sequence[tf.Tensor], **kwargs: Any) -> tf.Tensor:
         return super().quantized_call(keras.ops.concatenate(self._checked(inputs), 1), **kwargs)
