@@ -121,8 +121,8 @@ TEST(KeyedProductsMatchLoops) {
   if (kDeviceUnderTest != DeviceKind::kCpu) return;
   for (int64_t units : kWidths) CheckKeyed(131, 17, units, 70);
   for (int64_t width : kWidths) CheckKeyed(131, width, 17, 70);
-  // Several slabs, with so many keys that some share a slot.
-  for (int64_t num_keys : {1, 30'000}) CheckKeyed(4500, 8, 5, num_keys);
+  // Several slabs. Of 1,200 keys some share a slot, and only long slabs have repeats that pay.
+  for (int64_t num_keys : {1, 1200, 30'000}) CheckKeyed(4500, 8, 5, num_keys);
 }
 
 TEST(AffineAndItsGradientMatchLoops) {

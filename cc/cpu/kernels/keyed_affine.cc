@@ -3,6 +3,8 @@
 // share the slabs, whose size changes no bit. In the gradient they share the pieces of fixed slabs.
 #include "cc/core/keyed_affine.h"
 
+#include <numeric>
+
 #include "cc/cpu/device.h"
 #include "cc/cpu/kernels/key_groups.h"
 #include "cc/cpu/simd/dispatch.h"
@@ -37,6 +39,12 @@ int64_t Widest(const std::vector<Columns>& pieces) {
   int64_t widest = 0;
   for (const Columns& piece : pieces) widest = Max(widest, piece.width);
   return widest;
+}
+
+// Handing a product to a row costs about as much as multiplying this many of its columns.
+bool RepeatsPay(const KeyGroups& groups, int64_t rows, int64_t width) {
+  constexpr int64_t kColumnsPerRow = 3;
+  return (rows - groups.count) * width >= kColumnsPerRow * rows;
 }
 
 // Copies `count` rows of a piece next to each other, the k-th from row `row_at(k)`.
@@ -92,20 +100,28 @@ class SlabProducts {
         ConvertRow(args_.kernel.Row<float>(piece.first + k) + unit, kernel_ + k * kBand, band);
       }
       piece.data += first_row * piece.stride;
-      if (piece.is_keyed) {
-        AddKeyed(piece, first_row, rows, band);
+      KeyGroups groups{group_of_row_, first_row_, rows};
+      if (piece.is_keyed) GroupKeys(piece.keys, first_row, rows, groups);
+      if (RepeatsPay(groups, rows, piece.width)) {  // Both ways give the same bits.
+        AddKeyed(piece, groups, rows, band);
       } else {
-        Multiply<true>({piece.data, piece.stride, 1}, {kernel_, kBand}, {sums_, kBand},
-                       {rows, piece.width, band});
+        AddPlain(piece, rows, band);
       }
     }
     Finish(first_row, rows, unit, band);
   }
 
  private:
-  void AddKeyed(const Columns& piece, int64_t first_row, int64_t rows, int64_t band) {
-    KeyGroups groups{group_of_row_, first_row_};
-    GroupKeys(piece.keys, first_row, rows, groups);
+  void AddPlain(const Columns& piece, int64_t rows, int64_t band) {
+    for (int64_t row = 0; row < rows; row += kChunkRows) {
+      const int64_t count = Min(kChunkRows, rows - row);
+      Pack(piece, count, [=](int64_t k) { return row + k; }, packed_);
+      Multiply<true>({packed_, piece.width, 1}, {kernel_, kBand}, {sums_ + row * kBand, kBand},
+                     {count, piece.width, band});
+    }
+  }
+
+  void AddKeyed(const Columns& piece, const KeyGroups groups, int64_t rows, int64_t band) {
     for (int64_t group = 0; group < groups.count; group += kChunkRows) {
       const int64_t count = Min(kChunkRows, groups.count - group);
       Pack(piece, count, [=](int64_t k) { return groups.first_row[group + k]; }, packed_);
@@ -185,18 +201,22 @@ class PieceGradients {
     const KeyGroups groups = task.groups;
     const int64_t width = task.piece.width, units = grad_.cols;
     Transpose({kernel_.Row<float>(task.piece.first) + unit, units}, width, band, transposed_);
-    std::fill_n(sums_, groups.count * kBand, 0);
-    AddRows(
-        grad_.Row<float>(task.first_row) + unit, units, [](int64_t row) { return row; }, sums_,
-        [=](int64_t row) { return groups.group_of_row[row]; }, task.rows, band);
+    StridedRows<const float> by_group{grad_.Row<float>(task.first_row) + unit, units};
+    if (groups.count < task.rows) {
+      std::fill_n(sums_, groups.count * kBand, 0);
+      AddRows(
+          by_group.data, units, [](int64_t row) { return row; }, sums_,
+          [=](int64_t row) { return groups.group_of_row[row]; }, task.rows, band);
+      by_group = {sums_, kBand};
+    }
     const auto multiply = unit == 0 ? Multiply<false> : Multiply<true>;
     for (int64_t group = 0; group < groups.count; group += kChunkRows) {
       const int64_t count = Min(kChunkRows, groups.count - group);
-      const float* sums = sums_ + group * kBand;
+      const float* sums = by_group.data + group * by_group.stride;
       Pack(task.piece, count, [=](int64_t k) { return groups.first_row[group + k]; }, packed_);
-      Multiply<true>({packed_, 1, width}, {sums, kBand}, {task.of_kernel + unit, units},
+      Multiply<true>({packed_, 1, width}, {sums, by_group.stride}, {task.of_kernel + unit, units},
                      {width, count, band});
-      multiply({sums, kBand, 1}, {transposed_, width}, {task.by_key.sums + group * width, width},
+      multiply({sums, by_group.stride, 1}, {transposed_, width}, {task.by_key.sums + group * width, width},
                {count, band, width});
     }
   }
@@ -205,14 +225,21 @@ class PieceGradients {
   float *const sums_, *const transposed_, *const packed_;
 };
 
+void Group(GradTask& task) {
+  KeyGroups& groups = task.groups;
+  GroupKeys(task.piece.keys, task.first_row, task.rows, groups);
+  if (RepeatsPay(groups, task.rows, task.piece.width)) return;
+  groups.count = task.rows;  // Each is then a group alone.
+  std::iota(groups.first_row, groups.first_row + task.rows, 0);
+}
+
 // Groups the keys of each task. In the same round of the threads, takes the gradient through ReLU.
 void Prepare(Device& device, const KeyedAffineGradArgs& args, std::vector<GradTask>& tasks) {
   const int64_t size = args.grad.size(), count = tasks.size();
   const double cycles = 8.0 * tasks[0].rows + size / count / 4.0;
   device.ForEachRange(count, cycles, [&](int, int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t number = begin; number < end; ++number) {
-      GradTask& task = tasks[number];
-      if (task.piece.is_keyed) GroupKeys(task.piece.keys, task.first_row, task.rows, task.groups);
+      if (tasks[number].piece.is_keyed) Group(tasks[number]);
     }
     if (!args.relu_output) return;
     const int64_t first = PartBegin(size, count, begin);
