@@ -147,6 +147,39 @@ def test_a_training_step_makes_nothing_the_size_of_the_table(options, scaled):
     assert 1009 not in {dim.size for shape in shapes for dim in shape.dim}
 
 
+@pytest.mark.parametrize("name", ["Adam", "Adagrad", "RowwiseAdagrad", "Ftrl"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_dense_weights_step_in_one_call_as_they_do_alone(rng, name, dtype):
+    shapes = [(5, 3), (3,), (2, 4, 17), (1, 1)]
+    starts, grads = ([tf.constant(rng.normal(size=s), dtype) for s in shapes] for _ in range(2))
+    together = getattr(tso.optimizers, name)
+
+    class Alone(together):
+        def update_step(self, *arguments):
+            super().update_step(*arguments)
+
+    def trained(kind):
+        weights, optimizer = list(map(tf.Variable, starts)), kind(0.1, seed=1)
+        optimizer.build(weights)
+        step = tf.function(lambda: optimizer.apply(grads, weights)).get_concrete_function()
+        step(), step()
+        return weights, [op.type for op in step.graph.get_operations()].count("Tso>ApplyRows")
+
+    (actual, calls), (expected, calls_alone) = trained(together), trained(Alone)
+    assert (calls, calls_alone) == (1, len(shapes))
+    for ours, alone in zip(actual, expected, strict=True):
+        assert_equal(ours, alone.numpy())
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_weight_that_is_listed_twice_steps_twice(is_sparse):
+    weight, optimizer = tf.Variable([[1.0]]), tso.optimizers.Adagrad(1.0, 0.0, 1e-12)
+    optimizer.build([weight])
+    grad = slices([[2.0]], [0], weight) if is_sparse else tf.constant([[2.0]])
+    optimizer.apply([grad, grad], [weight, weight])
+    assert_close(weight, np.float32([[-(0.5**0.5)]]))
+
+
 def test_our_loss_scaling_skips_a_step_that_overflowed():
     table = keras.Variable(np.ones((3, 1), np.float32))
     optimizer = tso.optimizers.LossScaleOptimizer(tso.optimizers.Ftrl(0.1), initial_scale=8.0)

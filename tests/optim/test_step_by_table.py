@@ -17,6 +17,8 @@ TABLES = {
     "sharded": Table(5000, 17, num_shards=3),
     "hashed": Table(70_000, 64, ids="hash"),
     "skipping": Table(40, 163, unknown="skip"),
+    "middling": Table(5000, 32),
+    "wide": Table(5000, 128),
     "frozen": Table(9, 2, trainable=False),
     "dynamic": Table(5000, 16, ids="dynamic", admit_after=2),
 }
@@ -27,6 +29,8 @@ FEATURES = {
     "each": Feature("sharded", "single", input="dense"),
     "sqrtn": Feature("hashed", "sqrtn", input="ragged"),
     "skipped": Feature("skipping", "mean", input="dense"),
+    "of_middling": Feature("middling", input="one"),
+    "of_wide": Feature("wide", input="ragged"),
     "still": Feature("frozen", input="zeros"),
     "admitted": Feature("dynamic", input="one"),
 }

@@ -216,8 +216,8 @@ class PieceGradients {
       Pack(task.piece, count, [=](int64_t k) { return groups.first_row[group + k]; }, packed_);
       Multiply<true>({packed_, 1, width}, {sums, by_group.stride}, {task.of_kernel + unit, units},
                      {width, count, band});
-      multiply({sums, by_group.stride, 1}, {transposed_, width}, {task.by_key.sums + group * width, width},
-               {count, band, width});
+      multiply({sums, by_group.stride, 1}, {transposed_, width},
+               {task.by_key.sums + group * width, width}, {count, band, width});
     }
   }
 

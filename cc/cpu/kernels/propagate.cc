@@ -49,7 +49,8 @@ const uint32_t* CountLoops(Device& device, const InEdges& edges) {
       int64_t e = runs.starts[node], end = runs.starts[node + 1], count = 0;
       for (; e + lanes <= end; e += lanes)
         count += hn::CountTrue(d, hn::LoadU(d, senders + e) == own);
-      const auto is_loop = LoadLanes(d, senders + e, end - e) == own;
+      // Reading on into the next run spares a branch on the length of the rest.
+      const auto is_loop = hn::LoadN(d, senders + e, runs.starts[runs.count] - e) == own;
       loops[node] = count + hn::CountTrue(d, hn::And(is_loop, hn::FirstN(d, end - e)));
     }
   });

@@ -29,7 +29,8 @@ def of(
             earlier, rows = open_batches.get(kind, (place, 0))
             # A table that grows is taken to stay below this. If not, the kernel says so.
             own_rows = variable.shape[0] or _ROWS_OF_A_GROWING_TABLE
-            fits = rows + own_rows <= MAX_TABLE_ROWS
+            is_repeat = earlier < place and any(variable is v for v in batches[earlier][1])
+            fits = rows + own_rows <= MAX_TABLE_ROWS and not is_repeat
             place, _ = open_batches[kind] = (
                 (earlier, rows + own_rows) if fits else (place, own_rows)
             )
