@@ -8,7 +8,7 @@
 #include <mutex>
 #include <utility>
 
-#include "cc/core/faster_way.h"
+#include "cc/core/schedule_trials.h"
 #include "tensorflow/core/common_runtime/executor_factory.h"
 #include "tensorflow/core/platform/denormal.h"
 
@@ -52,17 +52,17 @@ class TimedExecutor final : public Executor {
 
   bool NextIsSerial() {
     const std::lock_guard lock(mutex_);
-    return way_.Next() == 0;
+    return trials_.NextIsSerial();
   }
 
   void Record(std::chrono::duration<double> time) {
     const std::lock_guard lock(mutex_);
-    way_.Record(time.count());
+    trials_.Record(time.count());
   }
 
   const std::unique_ptr<Executor> stock_;
   std::mutex mutex_;
-  FasterWay way_;
+  ScheduleTrials trials_;
 };
 
 class TimedExecutorFactory final : public tensorflow::ExecutorFactory {

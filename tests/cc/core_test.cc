@@ -3,11 +3,11 @@
 
 #include "cc/core/apply_rows.h"
 #include "cc/core/dtype.h"
-#include "cc/core/faster_way.h"
 #include "cc/core/hashing.h"
 #include "cc/core/philox.h"
 #include "cc/core/reducers.h"
 #include "cc/core/runs.h"
+#include "cc/core/schedule_trials.h"
 #include "tests/cc/harness.h"
 
 namespace tso::testing {
@@ -24,30 +24,34 @@ TEST(PhiloxGivesThePublishedWords) {
   EXPECT(words({~0ul, ~0ul, ~0ul}) == (Words{0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd}));
 }
 
-// How many of the next `runs` go the way that takes longer.
-int SlowRuns(FasterWay& way, int slow, int runs) {
+// How many of the next `runs` are serial, if the two schedules take these times.
+int SerialRuns(ScheduleTrials& trials, double serial, double parallel, int runs) {
   int count = 0;
   for (int run = 0; run < runs; ++run) {
-    const bool is_slow = way.Next() == slow, is_disturbed = run % 7 == 0;
-    way.Record(is_disturbed ? 100 : is_slow ? 2 : 1);
-    count += is_slow;
+    const bool is_serial = trials.NextIsSerial(), is_disturbed = run % 7 == 0;
+    trials.Record(is_disturbed ? 100 : is_serial ? serial : parallel);
+    count += is_serial;
   }
   return count;
 }
 
-TEST(TheSlowerWayIsTakenEverMoreRarely) {
-  for (const int slow : {0, 1}) {
-    FasterWay way;
-    EXPECT(SlowRuns(way, slow, 100) == 9);
-    EXPECT(SlowRuns(way, slow, 100'000) == 4 * 9);
-  }
+TEST(TheSlowerScheduleIsTriedEverMoreRarely) {
+  ScheduleTrials of_branches, of_a_chain;
+  EXPECT(SerialRuns(of_branches, 2, 1, 100'000) == 4 * 16);
+  EXPECT(SerialRuns(of_a_chain, 1, 2, 100'000) == 100'000 - 24 - 4 * 16);
+}
+
+TEST(ANearTieGoesToOpsInTurnOnlyForAShortStep) {
+  ScheduleTrials of_short, of_long;
+  EXPECT(SerialRuns(of_short, 2.1e-3, 2e-3, 100) == 100 - 24 - 16);
+  EXPECT(SerialRuns(of_long, 2.1, 2, 100) == 16);
 }
 
 TEST(AWrongVerdictEndsWithTheNextTrial) {
-  FasterWay way;
-  SlowRuns(way, /*slow=*/0, 18);
-  EXPECT(SlowRuns(way, /*slow=*/1, 200) > 100);
-  EXPECT(SlowRuns(way, /*slow=*/1, 1000) == 0);
+  ScheduleTrials trials;
+  SerialRuns(trials, 1, 2, 56);
+  EXPECT(SerialRuns(trials, 2, 1, 500) > 400);
+  EXPECT(SerialRuns(trials, 2, 1, 1000) == 0);
 }
 
 TEST(PhiloxCountersCarry) {

@@ -134,7 +134,7 @@ def test_a_bad_id_stops_fit_with_its_message():
 
 
 def test_ops_in_turn_and_side_by_side_give_the_same_bits():
-    """The first steps take the two ways by turns."""
+    """Steps 25 to 56 take the two ways by turns."""
     data = examples().batch(2)
     timed = outcome(make(), data)
     fast_paths.turn_off(["serial_step"])
@@ -146,7 +146,7 @@ def test_ops_in_turn_and_side_by_side_give_the_same_bits():
         np.testing.assert_array_equal(actual, wanted)
 
 
-@pytest.mark.parametrize("good_batches", [0, 1])
+@pytest.mark.parametrize("good_batches", [0, 25])
 def test_the_error_of_a_stock_op_names_its_layer_either_way(good_batches):
     ids = keras.Input([], dtype="int64")
     model = tso.Model(ids, keras.layers.Embedding(3, 1, name="city")(ids))
@@ -164,7 +164,7 @@ def test_loops_python_functions_and_a_parallel_map_run_either_way():
         return tf.ensure_shape(tf.py_function(abs, [doubled_in_a_loop(x)], x.dtype), x.shape)
 
     between = keras.layers.Lambda(through_python, output_shape=(2,))
-    data = examples().batch(BATCH).map(lambda *each: each, num_parallel_calls=4)
+    data = examples().batch(2).map(lambda *each: each, num_parallel_calls=4)
     ours, stock = (outcome(make(kind, between), data)[0] for kind in (tso.Model, keras.Model))
     assert_close(tf.constant(ours), stock)
 
