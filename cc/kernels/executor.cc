@@ -1,7 +1,8 @@
 // TensorFlow's executor hands ops that could run at once to several threads. A step of a few large
 // ops, which share their own work, loses up to a fifth of its time to that. A step with many
 // branches gains, if there are cores to spare. So this executor times both ways on the function at
-// hand. TensorFlow's own runs the ops either way, with the same kernels, results and errors.
+// hand. It is the fast path `serial_step`. Either way it leaves the ops to TensorFlow's executor,
+// so the kernels, results and errors are the same.
 #include "tensorflow/core/common_runtime/executor.h"
 
 #include <chrono>

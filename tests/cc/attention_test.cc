@@ -44,8 +44,9 @@ struct AttentionCase {
   // The output, and then the shares.
   Doubles ByLoop(const std::vector<Doubles>& in) const {
     const auto read = [&](int t, int64_t i) { return Has(t) ? in[t][i] : double(t == kKeep); };
-    Doubles out(graph.num_dst * heads * width), shares(Messages() * heads),
-        sums(graph.num_dst * heads);
+    // In doubles, the rounding of a hub's sums would show in the differences.
+    std::vector<long double> out(graph.num_dst * heads * width), sums(graph.num_dst * heads);
+    Doubles shares(Messages() * heads);
     for (bool has_sums : {false, true}) {
       for (int64_t slice = 0; slice < Messages() * heads; ++slice) {
         const int64_t message = slice / heads, h = slice % heads, loop = message - graph.size();
@@ -67,8 +68,8 @@ struct AttentionCase {
         }
       }
     }
-    out.insert(out.end(), shares.begin(), shares.end());
-    return out;
+    shares.insert(shares.begin(), out.begin(), out.end());
+    return shares;
   }
 };
 

@@ -116,7 +116,7 @@ class _SelfFeeding:
 
 
 def _with_timed_executor(step: Callable[..., Any]) -> Callable[..., Any]:
-    """That of cc/kernels/executor.cc. On a GPU, it would time only the launches."""
+    """Runs the step under cc/kernels/executor.cc. On a GPU, that would time only the launches."""
     now = target.current()
     if not (now.has_kernels and now.stays_on_cpus and fast_paths.is_on("serial_step")):
         return step

@@ -25,7 +25,7 @@ class RowCopy {
     const int64_t id_bytes = ids.values.wide ? 8 : 4;
     const char* later = static_cast<const char*>(ids.values.data) + (first + kBlock) * id_bytes;
     for (int64_t at = 0; at < kBlock * id_bytes; at += 64) __builtin_prefetch(later + at);
-    const int64_t fetched = Min<int64_t>(bytes_, 512);  // It follows a longer row by itself.
+    const int64_t fetched = Min<int64_t>(bytes_, 512);  // The hardware follows a longer row.
     bool are_known = true;
     for (int64_t k = 0, count = count_; k < count; ++k) {
       const uint32_t row = hash(ids.values[first + k], 0);

@@ -14,7 +14,8 @@ struct KeyGroups {
   int64_t count = 0;
 };
 
-// For `rows` keys from `first` on. The groups depend on those alone. A few keys may have several.
+// For `rows` keys from `first` on, at most kMaxRows. The groups depend on those keys alone. Where
+// two keys' hashes collide, each row of the later key is a group by itself.
 void GroupKeys(Indices keys, int64_t first, int64_t rows, KeyGroups& groups);
 
 }  // namespace tso::cpu

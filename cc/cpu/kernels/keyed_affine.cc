@@ -229,7 +229,7 @@ void Group(GradTask& task) {
   KeyGroups& groups = task.groups;
   GroupKeys(task.piece.keys, task.first_row, task.rows, groups);
   if (RepeatsPay(groups, task.rows, task.piece.width)) return;
-  groups.count = task.rows;  // Each is then a group alone.
+  groups.count = task.rows;  // Each row is then a group, so nothing reads `group_of_row`.
   std::iota(groups.first_row, groups.first_row + task.rows, 0);
 }
 

@@ -18,7 +18,7 @@ def of(
     is_table: Callable[[tf.Variable], bool],
     may_join: bool,
 ) -> list[tuple[list[Any], list[tf.Variable]]]:
-    """The gradients and the variables of each call. A table's dense gradient has its own."""
+    """The gradients and the variables of each call. A table's dense gradient shares none."""
     batches: list[tuple[list[Any], list[tf.Variable]]] = []
     open_batches: dict[Hashable, tuple[int, int]] = {}  # Their places, and their rows so far.
     for grad, variable in grads_and_vars:
@@ -29,6 +29,7 @@ def of(
             earlier, rows = open_batches.get(kind, (place, 0))
             # A table that grows is taken to stay below this. If not, the kernel says so.
             own_rows = variable.shape[0] or _ROWS_OF_A_GROWING_TABLE
+            # The kernel takes each variable once.
             is_repeat = earlier < place and any(variable is v for v in batches[earlier][1])
             fits = rows + own_rows <= MAX_TABLE_ROWS and not is_repeat
             place, _ = open_batches[kind] = (
