@@ -86,14 +86,23 @@ def keyed_affine(x, kernel, keys, key_starts, key_widths, bias, relu):
     return affine([_side_by_side(x, keys, key_starts, key_widths)], [kernel], bias, relu)
 
 
+def _groups(ids, width):
+    """The key of each, and which rows it has. With too few repeats, each row is a group."""
+    ids = ids.ravel()
+    distinct = list(dict.fromkeys(ids.tolist()))
+    if (len(ids) - len(distinct)) * width < 3 * len(ids):
+        return ids, np.eye(len(ids))
+    return distinct, np.equal.outer(distinct, ids)
+
+
 def keyed_affine_grad(x, kernel, keys, key_starts, key_widths, grad, relu_output, num_keys):
     x, grad = _side_by_side(x, keys, key_starts, key_widths), _before_relu(grad, relu_output)
     is_small = len(x) < 100 and all(((ids >= 0) & (ids < 5)).all() for ids in keys)
     if not (is_small and np.isfinite(grad).all() and np.isfinite(kernel).all()):
         raise NoRightResultError  # Other keys may come more than once.
-    distinct = [list(dict.fromkeys(ids.ravel().tolist())) for ids in keys]
+    distinct, members = zip(*map(_groups, keys, key_widths), strict=True)
     sums = [
-        np.equal.outer(own, ids.ravel()) @ grad @ kernel[start : start + width].T
-        for own, ids, start, width in zip(distinct, keys, key_starts, key_widths, strict=True)
+        rows @ grad @ kernel[start : start + width].T
+        for rows, start, width in zip(members, key_starts, key_widths, strict=True)
     ]
     return [x.T @ grad, grad.sum(axis=0), grad, *distinct, *sums]
