@@ -29,15 +29,7 @@ auto Stepper(const RowUpdate* updates, const RowSteps::Place* places, int64_t co
     PrefetchSlots<T, Rule>(updates[ahead.update], ahead.row);
 
     const RowUpdate& update = updates[places[run].update];
-    const int64_t row = places[run].row, width = update.var.cols;
-    if (width == 0) return;
-    if (update.skip_zero_rows && IsZero(grad, width)) return;
-    if constexpr (Rule::kHasRowState) {
-      const Accum<T> mean_square = SumOfSquares(grad, width) / width;
-      StepRow<T>(update, rule.ForRow(mean_square, update.RowState(row)), row, grad);
-    } else {
-      StepRow<T>(update, rule, row, grad);
-    }
+    if (update.var.cols > 0) StepSummedRow<T>(update, rule, places[run].row, grad);
   };
 }
 

@@ -44,10 +44,7 @@ HWY_INLINE HeadGroup AcrossMessages(Reducer reducer, Vec<float> by_message) {
 // For the usual sizes of a head, all columns are at constant offsets, which frees many registers.
 template <class Visitor>
 HWY_INLINE void VisitHeadSize(int64_t size, Visitor visit) {
-  if (size == 8) return visit(std::integral_constant<int64_t, 8>());
-  if (size == 16) return visit(std::integral_constant<int64_t, 16>());
-  if (size == 32) return visit(std::integral_constant<int64_t, 32>());
-  visit(size);
+  VisitSize<8, 16, 32>(size, visit);
 }
 
 // Some messages of a node's run.

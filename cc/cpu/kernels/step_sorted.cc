@@ -74,35 +74,19 @@ class RowSums {
   int64_t count_;
 };
 
-template <class Visitor>
-HWY_INLINE void VisitUsualWidth(int64_t width, Visitor visit) {
-  if (width == 16) return visit(std::integral_constant<int, 16>());
-  if (width == 32) return visit(std::integral_constant<int, 32>());
-  if (width == 64) return visit(std::integral_constant<int, 64>());
-  if (width == 128) return visit(std::integral_constant<int, 128>());
-  visit(std::integral_constant<int, 0>());
-}
-
-// `kWidth` is that of the rows, or 0 for any. With a constant, a row's loops unroll, and the
-// processor works on several rows at once.
-template <int kWidth, class Rule>
-HWY_NOINLINE HWY_FLATTEN void StepAll(RowUpdate update, const Rule rule, const RowSums rows,
-                                      float* sum) {
+// Where `Width` is a constant, a row's loops unroll, and the processor works on several rows at
+// once.
+template <class Width, class Rule>
+HWY_NOINLINE HWY_FLATTEN void StepAll(RowUpdate update, Width width, const Rule rule,
+                                      const RowSums rows, float* sum) {
   constexpr int64_t kRowsAhead = 16, kLongestPrefetch = 128;
-  if (kWidth) update.var.cols = kWidth;
-  const int64_t width = update.var.cols;
+  update.var.cols = width;  // The same number, but now the compiler knows it.
   for (int64_t run = 0; run < rows.count(); ++run) {
     const int64_t row = rows.Row(run), later = rows.Row(Min(run + kRowsAhead, rows.count() - 1));
-    PrefetchRow(update.var.Row<float>(later), Min(width, kLongestPrefetch));
+    PrefetchRow(update.var.Row<float>(later), Min<int64_t>(width, kLongestPrefetch));
     PrefetchSlots<float, Rule>(update, later);
     rows.Write(run, width, sum);
-    if (update.skip_zero_rows && IsZero(sum, width)) continue;
-    if constexpr (Rule::kHasRowState) {
-      const float mean_square = SumOfSquares(sum, width) / width;
-      StepRow<float>(update, rule.ForRow(mean_square, update.RowState(row)), row, sum);
-    } else {
-      StepRow<float>(update, rule, row, sum);
-    }
+    StepSummedRow<float>(update, rule, row, sum);
   }
 }
 
@@ -112,8 +96,8 @@ void StepSorted(const RowUpdate& update, const SortedTerms& sorted, uint32_t* bu
   if (sorted.count == 0) return;
   const RowSums rows(sorted, buffer);
   VisitRule<float>(update.rule, update.settings, [&](auto rule) HWY_ATTR {
-    VisitUsualWidth(update.var.cols,
-                    [&](auto width) HWY_ATTR { StepAll<width>(update, rule, rows, sum); });
+    VisitSize<16, 32, 64, 128>(
+        update.var.cols, [&](auto width) HWY_ATTR { StepAll(update, width, rule, rows, sum); });
   });
 }
 

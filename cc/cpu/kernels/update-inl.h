@@ -86,6 +86,20 @@ HWY_INLINE void StepRow(const RowUpdate& update, const Rule rule, int64_t row, A
   if constexpr (kIsHalf<T>) StoreByChance(grad, width, update.random, row * width, var);
 }
 
+// The whole step of one row: whether it takes any, its own state, and its elements.
+template <class T, class Rule>
+HWY_INLINE void StepSummedRow(const RowUpdate& update, const Rule rule, int64_t row,
+                              Accum<T>* grad) {
+  const int64_t width = update.var.cols;
+  if (update.skip_zero_rows && IsZero(grad, width)) return;
+  if constexpr (Rule::kHasRowState) {
+    const Accum<T> mean_square = SumOfSquares(grad, width) / width;
+    StepRow<T>(update, rule.ForRow(mean_square, update.RowState(row)), row, grad);
+  } else {
+    StepRow<T>(update, rule, row, grad);
+  }
+}
+
 template <class T, class Rule>
 HWY_INLINE void PrefetchSlots(const RowUpdate& update, int64_t row) {
   const int64_t width = std::min<int64_t>(update.var.cols, 64);

@@ -142,6 +142,14 @@ HWY_INLINE void ForEachTile(int64_t width, Visitor visit, int64_t col = 0) {
   }
 }
 
+// Calls `visit(size)`, with a constant if it is one of these, so that loops over it unroll.
+template <int64_t... kUsual, class Visitor>
+HWY_INLINE void VisitSize(int64_t size, Visitor visit) {
+  const bool is_usual =
+      ((size == kUsual && (visit(std::integral_constant<int64_t, kUsual>()), true)) || ...);
+  if (!is_usual) visit(size);
+}
+
 // Converts a row between a tensor's type and its Accum type, either way.
 template <class From, class To>
 HWY_INLINE void ConvertRow(const From* from, To* to, int64_t width) {
